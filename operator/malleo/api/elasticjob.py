@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from malleo.api.charm import Charm
 from malleo.api.gpu import Gpu
 from malleo.api.model import (
+    AbsolutePath,
     Model,
-    ObjectName,
     PodTemplate,
     PositiveSeconds,
     Seconds,
@@ -16,15 +17,11 @@ from malleo.api.model import (
     rule,
     validations,
 )
+from malleo.api.mpi import Mpi
 from malleo.api.placing import GangSpec
 from malleo.api.workload import FIXED_FIELDS, MAX_PODS
 
-DEFAULT_READY_MARKER = "MALLEO READY"
-DEFAULT_SIGNAL = "SIGUSR1"
-
 Replicas = Annotated[int, Field(ge=1, le=MAX_PODS)]
-AbsolutePath = Annotated[str, Field(max_length=1024, pattern=r"^/[^\x00-\x1f]+$")]
-ExitCode = Annotated[int, Field(ge=0, le=255)]
 
 
 class Role(Model):
@@ -37,56 +34,9 @@ class Worker(Role):
     """A share of a GPU for each worker."""
 
 
-class Checkpoint(Model):
-    model_config = validations(
-        rule(
-            "!(has(self.readyMarker) && has(self.readyDelaySeconds))",
-            "readyDelaySeconds",
-            "set readyMarker or readyDelaySeconds, not both",
-        ),
-        rule(
-            "!(has(self.signal) && has(self.stopFile))",
-            "stopFile",
-            "set signal or stopFile, not both",
-        ),
-    )
-
-    ready_marker: Annotated[str, Field(max_length=256, pattern=r"^[^\x00-\x1f]+$")] | None = None
-    """Text that the program prints once it can be asked to stop. Default: MALLEO READY."""
-    ready_delay_seconds: PositiveSeconds | None = None
-    """For a program that prints no marker: how long after its start it can be asked."""
-    signal: Literal["SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP", "SIGALRM"] | None = None
-    """The signal that mpirun gets. Default: SIGUSR1."""
-    stop_file: AbsolutePath | None = None
-    """A file that is created in the launcher instead, and removed before each start."""
-    exit_codes: list[ExitCode] = Field(default=[75], min_length=1, max_length=16)
-    """The exit codes that mean "saved, as asked"."""
-
-
-class Mpi(Model):
-    implementation: Literal["OpenMPI", "Intel", "MPICH"] = "OpenMPI"
-    """Which form of host file and which variables mpirun needs."""
-    checkpoint: Checkpoint | None = None
-    """How the program is asked to save and stop; `{}` takes the defaults. Without this, it is never
-    signalled and keeps the size that it starts at."""
-
-
 class Plain(Model):
     restart_on_leader_loss: bool = False
     """Whether losing worker 0 restarts all workers, as torchrun's rendezvous needs."""
-
-
-class Charm(Model):
-    checkpoint_claim: ObjectName | None = None
-    """A PersistentVolumeClaim that all the job's pods can mount. Rescales go through it."""
-    shared_checkpoint: bool = True
-    """False for a build of Charm++ that rescales with no shared directory."""
-    balancer: str = Field(default="GreedyLB", max_length=64, pattern=r"^[A-Za-z][A-Za-z0-9_]*$")
-    """The load balancer: GreedyLB for Charm++ 6.10, MetisLB for later versions."""
-    payload: Literal["BitmapFirst", "CountsFirst"] = "BitmapFirst"
-    """The form of the rescale request. CountsFirst is for the branch shrinkexpand-mpi."""
-    charmrun: str = Field(default="charmrun", max_length=1024, pattern=r"^[^\x00-\x1f]+$")
-    """Where charmrun is in the launcher's image, if not on its PATH."""
 
 
 _MAX = "(has(self.maxReplicas) ? self.maxReplicas : self.minReplicas)"

@@ -13,6 +13,7 @@ MAX_SECONDS = 10**9
 
 Seconds = Annotated[int, Field(ge=0, le=MAX_SECONDS)]
 PositiveSeconds = Annotated[int, Field(ge=1, le=MAX_SECONDS)]
+AbsolutePath = Annotated[str, Field(max_length=1024, pattern=r"^/[^\x00-\x1f]+$")]
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
 
 _OPEN: Json = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}

@@ -38,7 +38,7 @@ class Journal:
         log.info("epoch %d: asked to run on %d workers", request.epoch, len(request.hosts))
         self.record.request = request
         self._stages, self._stage = {}, None
-        self._report(requested_epoch=request.epoch, detail="")
+        self._report(requested_epoch=request.epoch, detail="", refusal="")
 
     def place(self, hosts: Hosts) -> None:
         self.record.hosts, self.record.promised = hosts, None
@@ -55,6 +55,10 @@ class Journal:
         if detail != self.record.report.detail:
             log.info("%s", detail)
             self._report(detail=detail)
+
+    def refuse(self, reason: str) -> None:
+        self.enter("refused", reason)
+        self._report(refusal=reason)
 
     def complete(self, request: Request) -> None:
         self._end_stage()

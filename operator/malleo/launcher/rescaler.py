@@ -57,6 +57,6 @@ class Rescaler:
 
 async def refuse(journal: Journal, reason: str) -> NoReturn:
     """Leave a request that can never be carried out open, until a newer one replaces it."""
-    journal.enter("refused", reason)
+    journal.refuse(reason)
     while True:
         await asyncio.Event().wait()

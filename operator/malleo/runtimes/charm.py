@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from malleo.api import elasticjob, objects
+from malleo.api import charm, objects
 from malleo.api.objects import Json
 from malleo.runtimes import launched, protocol
 from malleo.runtimes.job import LAUNCHER, Job
@@ -49,8 +49,8 @@ class Charm:
         return [self.job.service(), launched.secret(self.job, self.installation), self._policy()]
 
     @property
-    def _spec(self) -> elasticjob.Charm:
-        return self.job.spec.charm or elasticjob.Charm()
+    def _spec(self) -> charm.Charm:
+        return self.job.spec.charm or charm.Charm()
 
     def _policy(self) -> Json:
         """charmrun's ports are for the job's own pods. Others reach only the sidecar."""

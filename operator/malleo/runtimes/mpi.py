@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from malleo.api import elasticjob
+from malleo.api import mpi
 from malleo.api.objects import Json
 from malleo.runtimes import launched, ssh
 from malleo.runtimes.job import LAUNCHER, Job, set_variables
@@ -59,18 +59,18 @@ class Mpi:
         return [self.job.service(), launched.secret(self.job, self.installation)]
 
     @property
-    def _spec(self) -> elasticjob.Mpi:
-        return self.job.spec.mpi or elasticjob.Mpi()
+    def _spec(self) -> mpi.Mpi:
+        return self.job.spec.mpi or mpi.Mpi()
 
     def _stop(self) -> StopSettings | None:
         if (checkpoint := self._spec.checkpoint) is None:
             return None
         delay, stop_file = checkpoint.ready_delay_seconds, checkpoint.stop_file
-        marker = checkpoint.ready_marker or elasticjob.DEFAULT_READY_MARKER
+        marker = checkpoint.ready_marker or mpi.DEFAULT_READY_MARKER
         return StopSettings(
             ready_marker=None if delay else marker,
             ready_delay_seconds=delay or 0,
-            signal=None if stop_file else checkpoint.signal or elasticjob.DEFAULT_SIGNAL,
+            signal=None if stop_file else checkpoint.signal or mpi.DEFAULT_SIGNAL,
             stop_file=stop_file,
             exit_codes=tuple(checkpoint.exit_codes),
         )

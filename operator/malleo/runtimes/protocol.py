@@ -109,5 +109,9 @@ class Report(Message):
     """The number of workers that the application runs on."""
     detail: str = ""
     """What an unfinished request waits for, in words for the job's conditions."""
+    refusal: str = ""
+    """Why request `requested_epoch` can never be carried out. The application runs as before."""
+    unsaved: str = ""
+    """Why the program seems not to have saved, if request `epoch` stopped it and it did not."""
     stages: dict[str, float] = {}
     """Seconds that request `epoch` spent in each stage, in order."""
