@@ -3,6 +3,7 @@ CLUSTER ?= sandbox
 PYTHON ?= python3
 TRACES ?= traces
 KILLS ?= 50
+OBJECTS ?= 2000
 SEED ?= 1
 PARTITIONS ?= 1
 export CLUSTER
@@ -13,7 +14,8 @@ with_cuda := .venv/with-cuda
 in_cluster := scripts/cluster.sh exec --
 
 .PHONY: demo demo-charm demo-gpu down test test-nodes test-controllers test-rest \
-	test-charm test-pytorch test-adoption test-e2e chaos lint bench bench-takeover bench-stealing bench-churn bench-rescale \
+	test-charm test-pytorch test-adoption test-mpis test-e2e chaos fuzz lint \
+	bench bench-takeover bench-stealing bench-churn bench-rescale \
 	bench-rescale-charm bench-planner bench-policy bench-gpu gpu-check crds host-packages test-packages
 
 demo: $(installed)
@@ -36,8 +38,11 @@ test: lint $(with_cuda) test-packages
 	@$(MAKE) --no-print-directory --jobs=3 --keep-going --output-sync \
 		test-nodes test-controllers test-rest
 
+# These tests are slow to set up, and have targets of their own.
+quick := not charm and not pytorch and not adoption and not mpis
+
 # Three parts that take about as long, and mostly wait.
-usual := $(bin)/pytest -m "not charm and not pytorch and not adoption"
+usual := $(bin)/pytest -m "$(quick)"
 test-nodes:
 	$(usual) -o cache_dir=.pytest_cache/nodes tests/e2e
 
@@ -58,12 +63,18 @@ test-pytorch: $(installed)
 test-adoption: $(installed)
 	$(bin)/pytest -m adoption tests/e2e
 
+test-mpis: $(installed) test-packages
+	$(bin)/pytest -m mpis
+
 test-e2e: $(installed)
-	$(bin)/pytest -m "not charm and not pytorch and not adoption$(if $(filter kind,$(CLUSTER)), and not stand_in_gpu and not kills_a_node)" tests/e2e
+	$(bin)/pytest -m "$(quick)$(if $(filter kind,$(CLUSTER)), and not stand_in_gpu and not kills_a_node)" tests/e2e
 
 chaos: $(installed)
 	CHAOS_KILLS=$(KILLS) CHAOS_SEED=$(SEED) CHAOS_PARTITIONS=$(PARTITIONS) \
 		$(bin)/pytest -s --tb=short tests/controllers/chaos -k storm
+
+fuzz: $(installed)
+	ODD_OBJECTS=$(OBJECTS) ODD_SEED=$(SEED) $(bin)/pytest -s --tb=short tests/controllers/odd
 
 lint: $(installed)
 	$(bin)/ruff check .

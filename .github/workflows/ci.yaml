@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-charm, test-adoption]
+        target: [test, test-charm, test-adoption, test-mpis]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
