@@ -724,7 +724,11 @@ spec:
                     description: The application's part, as the launcher measured it.
                   failure:
                     type: string
-                    description: Why it was called off, if it was. The job then returns to fromReplicas.
+                    description: Why it failed, if it did. Unless the program was stopped, the job returns
+                      to fromReplicas.
+                  saved:
+                    type: boolean
+                    description: False if the program was stopped and seems not to have saved its state.
                 required:
                 - fromReplicas
                 - toReplicas
@@ -791,7 +795,11 @@ spec:
                       description: The application's part, as the launcher measured it.
                     failure:
                       type: string
-                      description: Why it was called off, if it was. The job then returns to fromReplicas.
+                      description: Why it failed, if it did. Unless the program was stopped, the job returns
+                        to fromReplicas.
+                    saved:
+                      type: boolean
+                      description: False if the program was stopped and seems not to have saved its state.
                   required:
                   - fromReplicas
                   - toReplicas

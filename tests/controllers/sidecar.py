@@ -15,9 +15,17 @@ class Sidecars:
         """While it is clear, the application ignores requests."""
         self.answers.set()
         self.requests = {}
+        self.refusals = {}
+        """By size: why the application will not go to it."""
+        self.unsaved = ""
+        """Why it seems not to have saved, whenever it is stopped."""
 
     def report(self, request, done):
-        outcome = {"epoch": request["epoch"], "replicas": len(request["hosts"])} if done else {}
+        size = len(request["hosts"])
+        outcome = {"epoch": request["epoch"], "replicas": size, "unsaved": self.unsaved}
+        if size in self.refusals:
+            outcome = {"refusal": self.refusals[size]}
+        outcome = outcome if done else {}
         version = 2 * request["epoch"] + done
         return web.json_response(
             {"version": version, "requested_epoch": request["epoch"], **outcome}

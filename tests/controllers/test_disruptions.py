@@ -191,3 +191,43 @@ async def test_a_former_leaders_last_writes_are_repaired(stage):
     await stage.gang("gone", 1, {"schedulerName": "malleo"})
     await stage.until_empty(PODS, fieldSelector="metadata.name=late")
     assert len(await stage.pods("job")) == 2
+
+
+async def test_a_refused_rescale_is_called_off_at_once_and_not_tried_again(
+    stage, sidecars, operator
+):
+    await stage.submit("job", 2, 4, **{**SAVING, "rescaleGapSeconds": 0})
+    await stage.until_running("job", 4)
+    sidecars.refusals[2] = "the balancer is wrong"
+    await stage.submit("urgent", 2, priorityClassName="high")
+    job = await stage.until("job", lambda job: job["status"]["rescales"], phase="Running")
+    assert "the balancer is wrong" in condition(job, "Rescalable")["message"]
+    operator.stop()
+    await operator.ensure_running(*FLAGS)
+    await stage.submit("next", 1, priorityClassName="high")
+    assert "gap" not in await stage.until_waiting("next", "InsufficientResources")
+    job = await stage.until("job", phase="Running", replicas=4, run=0)
+    assert len(job["status"]["rescales"]) == 1
+
+
+@pytest.mark.parametrize("why", ["shrink", "suspension"])
+async def test_a_stop_that_saved_nothing_is_a_warning_and_the_last_one(stage, sidecars, why):
+    await stage.submit("job", 2, 4, **{**SAVING, "rescaleGapSeconds": 0})
+    await stage.until_running("job", 4)
+    sidecars.unsaved = "mpirun exited with code 1"
+    if why == "shrink":
+        await stage.edit("job", maxReplicas=2)
+        await stage.until_running("job", 2)
+    else:
+        await stage.edit("job", suspend=True)
+        await stage.until("job", phase="Suspended")
+
+    async def warning():
+        return dict(await stage.events("job")).get("SaveFailed")
+
+    assert "mpirun exited with code 1" in await eventually(warning, "warning")
+    await stage.edit("job", maxReplicas=4, suspend=False)
+    await stage.until_running("job", 2 if why == "shrink" else 4)
+    await stage.edit("job", suspend=True)
+    (only,) = (await stage.until("job", phase="Suspended"))["status"]["rescales"]
+    assert only["saved"] is False and "Rescaled" not in dict(await stage.events("job"))

@@ -61,7 +61,9 @@ class Rescale(Model):
     stages: list[Stage] | None = None
     """The application's part, as the launcher measured it."""
     failure: str | None = None
-    """Why it was called off, if it was. The job then returns to fromReplicas."""
+    """Why it failed, if it did. Unless the program was stopped, the job returns to fromReplicas."""
+    saved: bool | None = None
+    """False if the program was stopped and seems not to have saved its state."""
 
     @property
     def stops(self) -> bool:
@@ -111,3 +113,9 @@ class JobStatus(WorkloadStatus):
     """Since when some of its pods have been on a node that is cordoned or going."""
     inquest_time: datetime | None = None
     """When its launcher failed, while it is not yet known whether a node's death was the cause."""
+
+    @property
+    def rescalable(self) -> bool:
+        """False for good once the program has refused a rescale, or has stopped without saving."""
+        condition = self.condition("Rescalable")
+        return condition is None or condition.status != "False"

@@ -84,7 +84,8 @@ def _priority(workload: Summary) -> int:
 def _history(obj: Json, status: JobStatus) -> Iterator[str]:
     if last := status.rescales[-1:] and status.rescales[-1]:
         cause = _CAUSES.get(last.cause, "").format(last.beneficiary)
-        outcome = f", but that was called off: {last.failure}" if last.failure else ""
+        fate = "lost work" if last.saved is False else "was called off"
+        outcome = f", but that {fate}: {last.failure}" if last.failure else ""
         yield (
             f"it last went from {last.from_replicas} to {last.to_replicas} {cause}".strip()
             + outcome
@@ -103,6 +104,8 @@ def _to_grow(own: Summary, spec: Spec, status: JobStatus) -> Iterator[str]:
         yield "it keeps the size that it started with, as rescale is Never"
     elif spec.runtime == "MPI" and not (spec.mpi and spec.mpi.checkpoint):
         yield "it keeps the size that it started with, as it has no mpi.checkpoint"
+    elif not status.rescalable and (why := status.condition("Rescalable")):
+        yield printable(f"it keeps its size: {why.message}")
     elif rest > 0:
         yield f"it can grow in {rest:.0f} s, when its rescale gap ends, if there is room"
     else:

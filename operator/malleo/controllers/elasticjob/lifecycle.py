@@ -171,7 +171,8 @@ class Lifecycle(Transitions):
         assert rescale is not None
         if self.rescaler(gang).advance(rescale, self.refusal):
             if rescale.stops and rescale.cause == "Evacuate" and not self.spec.suspend:
-                self.restart("Evacuation", "it has saved its state, to leave a node")
+                how = "stopped without saving" if rescale.failure else "saved its state"
+                self.restart("Evacuation", f"it has {how}, to leave a node")
             elif rescale.stops:
                 self.stop_for(rescale.beneficiary)
             else:

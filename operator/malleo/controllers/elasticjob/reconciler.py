@@ -15,6 +15,7 @@ from malleo.controllers.elasticjob.lifecycle import Lifecycle
 from malleo.controllers.elasticjob.objects import NotCreated, Owned
 from malleo.controllers.elasticjob.provision import placeholders_for
 from malleo.controllers.elasticjob.rescaling import Application
+from malleo.controllers.elasticjob.rigid import as_proven
 from malleo.controllers.elasticjob.unwanted import unwanted_pods
 from malleo.controllers.jobpods import JobPod
 from malleo.controllers.reconciler import (
@@ -88,7 +89,7 @@ class JobReconciler(Reconciler):
         self._forget(self.job.uid)
 
     async def _reconcile(self) -> None:
-        runtime, generation = self._runtime, self.generation
+        runtime, generation = as_proven(self._runtime, self.status), self.generation
         await self._assess(runtime)
         if self._closed:
             return
@@ -132,6 +133,8 @@ class JobReconciler(Reconciler):
             await self._wind_up(expired)
 
     async def _assess(self, runtime: Runtime) -> None:
+        if (demand := self._assessment.demand) and demand.elastic != runtime.elastic:
+            self._reassess = True
         if self.status.phase.final or not self._reassess:
             return
         self._reassess = False

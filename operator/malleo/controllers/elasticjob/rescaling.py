@@ -6,10 +6,11 @@ A request cannot be withdrawn, so calling a rescale off is itself a request, for
 worker goes until the application has confirmed the newest one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from malleo.api.elasticjob import Spec
 from malleo.api.jobstatus import KEPT_RESCALES, Cause, JobStatus, Phase, Rescale, Stage
+from malleo.api.model import printable
 from malleo.controllers import metrics
 from malleo.controllers.elasticjob.gang import Gang, Setback
 from malleo.controllers.record import AFTER_LOSS, AFTER_STALL, RECHECK_SECONDS, Record, workers
@@ -29,6 +30,11 @@ class Application:
 
     def confirmed(self, epoch: int) -> bool:
         return self.report is not None and self.report.epoch == epoch
+
+    def refusal(self, epoch: int) -> str:
+        """Why it will never carry out that request, if it has said so."""
+        report = self.report
+        return printable(report.refusal) if report and report.requested_epoch == epoch else ""
 
     @property
     def holdup(self) -> str:
@@ -99,6 +105,12 @@ class Rescaling:
                 return holdup
         rescale.request_time = rescale.request_time or record.time
         if self._spec.launcher and not application.confirmed(status.epoch):
+            if (why := application.refusal(status.epoch)) and not (
+                rescale.failure or rescale.stops
+            ):
+                self._ask_no_more("Refused", why)
+                self._call_off(rescale, why, AFTER_LOSS)
+                return why
             timeout = self._spec.rescale_timeout_seconds
             if rescale.failure is None and record.passed(rescale.request_time, timeout):
                 why = f"the application did not confirm within {timeout} s: {application.holdup}"
@@ -111,7 +123,16 @@ class Rescaling:
         if application.report:
             stages = list(application.report.stages.items())[:MOST_STAGES]
             rescale.stages = [Stage(name=n[:63], seconds=round(s, 3)) for n, s in stages]
+            if unsaved := printable(application.report.unsaved):
+                rescale.failure, rescale.saved = unsaved, False
+                self._ask_no_more("SaveFailed", unsaved)
+                record.event("SaveFailed", _describe(rescale), warning=True)
         return None
+
+    def _ask_no_more(self, reason: str, why: str) -> None:
+        workload, message = self._gang.workload, f"{why}; it is not asked to rescale or save again"
+        self._record.condition("Rescalable", False, reason, message)
+        self._ledger.amend(workload, replace(workload.demand, elastic=False))
 
     def _growth_setback(self, rescale: Rescale, refusal: Wait | None) -> Setback | None:
         size, timeout = rescale.to_replicas, self._spec.start_timeout_seconds
@@ -150,7 +171,7 @@ def size_in_use(target: int, rescale: Rescale | None) -> int:
 
 
 def _direction(rescale: Rescale) -> str:
-    if rescale.failure:
+    if rescale.failure and rescale.saved is None:
         return "Reverting"
     if rescale.stops:
         return "Saving"
@@ -166,4 +187,6 @@ def _describe(rescale: Rescale) -> str:
         text += f" for {rescale.beneficiary}"
     if rescale.cause == "Evacuate":
         text += " to leave a node"
+    if rescale.saved is False:
+        return f"{text} has lost the work since the program's last checkpoint ({rescale.failure})"
     return f"{text} was called off ({rescale.failure})" if rescale.failure else text
