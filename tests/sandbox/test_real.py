@@ -113,6 +113,15 @@ def test_an_image_keeps_none_of_the_hosts_settings(kubectl):
     assert shell(kubectl, "client", f"cat {files} 2>/dev/null; cat /edition") == "first"
 
 
+def test_what_a_build_removed_from_lower_layers_is_gone(kubectl):
+    left = shell(kubectl, "client", "find /usr/share/doc /replaced -mindepth 1")
+    assert left.split() == ["/replaced/inner", "/replaced/inner/new"]
+
+
+def test_a_container_replaces_a_directory_of_its_image(kubectl):
+    assert shell(kubectl, "client", "rm -r /lower && mkdir /lower && find /lower") == "/lower"
+
+
 def test_an_image_that_is_built_or_loaded_already_is_skipped(kubectl):
     steps = []
     images.build(CONTEXT, IMAGE, progress=steps.append)

@@ -19,7 +19,7 @@ from malleo.kube.client import ApiError, Client, connect
 from malleo.kube.resources import NODES, Resource
 from malleo.sandbox import addresses, control_plane, credentials, network, simulated, storage
 from malleo.sandbox.daemons import Daemons
-from malleo.sandbox.nodes import Node, Parts
+from malleo.sandbox.nodes import Node, Parts, tmpfs_has_attributes
 from malleo.sandbox.process import SandboxError, run
 from malleo.sandbox.state import READY, State
 
@@ -55,16 +55,17 @@ async def serve(state: State, listener: socket.socket, parts: Parts | None) -> N
         if parts:
             daemons.start(network.dns(state.root))
             nodes = [Node(state, name, number) for number, name in enumerate(shape.node_names, 1)]
+            in_memory = tmpfs_has_attributes(state.clients)
             for node in nodes:
                 node.prepare(parts, authority, f"https://{addresses.ROUTER}:{port}")
-                daemons.start(node.command(parts), node.name, if_killed="stay down")
+                daemons.start(node.command(parts, in_memory), node.name, if_killed="stay down")
             for node in nodes:
                 await _until(node.name, partial(node.ready, kube))
                 await node.advertise_disk(kube)
             await _until("CoreDNS", lambda: network.answers(addresses.ROUTER, 53))
         else:
             for name in shape.node_names:
-                await kube.create(NODES, simulated.node(name, shape.cpus))
+                await kube.create(NODES, simulated.node(name, shape.cpus, shape.kubernetes))
             tasks.create_task(simulated.StandInKubelet(kube).run())
 
         await _until("a service account", lambda: kube.get(SERVICE_ACCOUNTS, "default", "default"))

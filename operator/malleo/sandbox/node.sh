@@ -45,6 +45,16 @@ mount --bind log /var/log
 # Unmounting an overlay flushes the whole file system under it. On a disk, that would stall every
 # layer that is unpacked and every container that ends.
 mount -t tmpfs -o mode=700,X-mount.mkdir tmpfs /var/lib/containerd
+# In a user namespace, an overlay can remove or replace a lower layer's directory only if it is
+# mounted with userxattr. containerd leaves that option out when its snapshotter's directory is on
+# tmpfs, so that one directory is on ramfs, and the layers below it are where attributes work.
+snapshotter=/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs
+mount -t ramfs -o mode=700,X-mount.mkdir ramfs $snapshotter
+if [ "$LAYERS" = memory ]; then
+    mount -t tmpfs -o mode=700,X-mount.mkdir tmpfs $snapshotter/snapshots
+else
+    mount --bind -o X-mount.mkdir layers $snapshotter/snapshots
+fi
 mount --make-rshared /
 PATH=/run/kubernetes:/run/runtime:$PATH
 

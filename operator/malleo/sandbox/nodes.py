@@ -1,6 +1,7 @@
 """Real nodes: each is containerd, a kubelet and kube-proxy, which node.sh runs in namespaces."""
 
 import json
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from malleo.kube.client import Client
 from malleo.kube.resources import NODES
 from malleo.sandbox import addresses, credentials, network, storage
 from malleo.sandbox.bundle import PAUSE_IMAGE
+from malleo.sandbox.process import run
 from malleo.sandbox.state import State
 
 _PROXY_HEALTH_PORT = 10256
@@ -94,7 +96,15 @@ class Node:
     def prepare(self, parts: Parts, authority: credentials.Authority, server: str) -> None:
         """Fills the directory that the node sees as /run."""
         root = self.state.node(self.name)
-        for name in ("cni.d", "kubernetes", "lib", "log", "runtime", storage.ON_NODES.name):
+        for name in (
+            "cni.d",
+            "kubernetes",
+            "layers",
+            "lib",
+            "log",
+            "runtime",
+            storage.ON_NODES.name,
+        ):
             (root / name).mkdir(parents=True)
         (root / "containerd.toml").write_text(_CONTAINERD)
         for name, settings in {
@@ -110,7 +120,7 @@ class Node:
         shutil.copy(parts.pause, root / "pause.tar")
         _invent_cpus(root / "cpus", self.state.shape().cpus)
 
-    def command(self, parts: Parts) -> list[str]:
+    def command(self, parts: Parts, layers_in_memory: bool) -> list[str]:
         variables = {
             "NODE": self.name,
             "ADDRESS": self.address,
@@ -119,6 +129,7 @@ class Node:
             "KUBERNETES": parts.kubernetes,
             "RUNTIME": parts.runtime,
             "VOLUMES": self.state.volumes,
+            "LAYERS": "memory" if layers_in_memory else "disk",
         }
         return [
             *("env", f"--chdir={self.state.node(self.name)}"),
@@ -147,6 +158,21 @@ class Node:
             "routes": [{"dst": "0.0.0.0/0"}],
         }
         return {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": ipam}]}
+
+
+def tmpfs_has_attributes(spare: Path) -> bool:
+    """Whether tmpfs keeps the user attributes that overlays need, as it does since Linux 6.6.
+
+    It finds out by mounting one on the directory `spare` for a moment.
+    """
+    run("mount", "-t", "tmpfs", "tmpfs", spare)
+    try:
+        os.setxattr(spare, "user.overlay.opaque", b"y")
+    except OSError:
+        return False
+    finally:
+        run("umount", spare)
+    return True
 
 
 def _invent_cpus(directory: Path, count: int) -> None:

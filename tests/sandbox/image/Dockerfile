@@ -7,3 +7,7 @@ RUN mkdir -p /run/sshd /root/.ssh && ssh-keygen -q -t ed25519 -N '' -f /root/.ss
     && cp /root/.ssh/id_ed25519.pub /root/.ssh/authorized_keys
 ARG EDITION=first
 RUN echo "$EDITION" >/edition
+# A layer that removes files and directories of lower ones, and replaces a directory.
+RUN mkdir -p /usr/share/doc/gone/deep /replaced/inner /lower/inner \
+    && touch /usr/share/doc/gone/deep/file /replaced/inner/old /lower/inner/file
+RUN rm -rf /usr/share/doc/* /replaced && mkdir -p /replaced/inner && touch /replaced/inner/new
