@@ -1,4 +1,5 @@
-# Every target does its own set-up. CLUSTER=kind uses kind in place of the sandbox.
+# Every target does its own set-up. CLUSTER=kind uses kind in place of the sandbox, and
+# KUBERNETES=1.29 gives any target that version in place of the newest.
 CLUSTER ?= sandbox
 PYTHON ?= python3
 TRACES ?= traces
@@ -7,6 +8,9 @@ OBJECTS ?= 2000
 SEED ?= 1
 PARTITIONS ?= 1
 export CLUSTER
+ifdef KUBERNETES
+export MALLEO_KUBERNETES := $(KUBERNETES)
+endif
 
 bin := .venv/bin
 installed := .venv/installed

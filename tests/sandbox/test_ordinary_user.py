@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import malleo
-from malleo.sandbox import cache, conda, debian, userns
+from malleo.sandbox import cache, conda, debian, userns, versions
 from malleo.sandbox.process import quiet, run
 from tests.sandbox.driver import MALLEO
 
@@ -68,7 +68,7 @@ def test_an_ordinary_user_builds_an_image_and_runs_it(home):
         'FROM scratch\nCOPY --chmod=755 whoami /\nCMD ["/whoami"]\n'
     )
     (home / "pod.yaml").write_text(POD)
-    downloads = [conda.programs(quiet).parent, debian.runtime(quiet)]
+    downloads = [conda.kubernetes(quiet, versions.chosen()).parent, debian.runtime(quiet)]
     (home / "cache/malleo").mkdir(parents=True)
     for download in downloads:
         (home / "cache/malleo" / download.relative_to(cache.directory())).symlink_to(download)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from malleo.sandbox import conda, host
+from malleo.sandbox import conda, host, versions
 from malleo.sandbox.cluster import Sandbox
 from malleo.sandbox.process import SandboxError, quiet
 from malleo.sandbox.state import Shape, State
@@ -33,10 +33,12 @@ def test_down_spares_a_process_that_was_given_the_recorded_number(tmp_path):
 def test_a_failed_start_quotes_the_program_and_leaves_nothing(tmp_path, monkeypatch):
     programs = tmp_path / "programs"
     programs.mkdir()
-    (programs / "kube-apiserver").symlink_to(conda.programs(quiet) / "kube-apiserver")
+    (programs / "kube-apiserver").symlink_to(
+        conda.kubernetes(quiet, versions.chosen()) / "kube-apiserver"
+    )
     (programs / "etcd").write_text("#!/bin/sh\necho the disk is full; exit 3\n")
     (programs / "etcd").chmod(0o755)
-    monkeypatch.setattr(conda, "programs", lambda progress: programs)
+    monkeypatch.setattr(conda, "kubernetes", lambda progress, version: programs)
     sandbox = Sandbox(tmp_path / "sandbox")
     with pytest.raises(SandboxError) as failure:
         sandbox.up(simulated=True)
@@ -57,6 +59,10 @@ def test_missing_packages_are_named_with_their_remedy(tmp_path, monkeypatch):
     [
         (["up", "--nodes=0"], "1 to 200 real nodes"),
         (["up", "--cpus=0"], "at least one CPU"),
+        (["up", "--kubernetes=latest"], "'latest' is not a Kubernetes version"),
+        (["up", "--kubernetes=1.29.*"], "not a Kubernetes version"),
+        (["up", "--kubernetes=1.3"], "1.3 is too old: Malleo needs 1.29"),
+        (["up", "--kubernetes=v1.28.9"], "1.28.9 is too old"),
         (["env"], "run `malleo sandbox up`"),
         (["build", ".", "--tag=Heat"], "no image name"),
         (["build", ".", "--tag=heat"], "no Dockerfile"),
@@ -68,3 +74,20 @@ def test_bad_input_gets_one_line(tmp_path, monkeypatch, arguments, message):
     [line] = done.stderr.splitlines()
     assert done.returncode == 1
     assert message in line
+
+
+def test_a_version_comes_from_the_option_and_else_from_the_environment(monkeypatch):
+    monkeypatch.setenv("MALLEO_KUBERNETES", "v1.30")
+    assert (versions.chosen(), versions.chosen("1.33.2")) == ("1.30.3", "1.33.2")
+    monkeypatch.setenv("MALLEO_KUBERNETES", "new")
+    with pytest.raises(SandboxError, match=r"'new' in \$MALLEO_KUBERNETES"):
+        versions.chosen()
+
+
+def test_a_version_that_was_never_released_is_named_with_those_that_work(tmp_path):
+    done = command("up", "--simulated", "--kubernetes=1.29.99", "--dir", tmp_path / "sandbox")
+    assert done.returncode == 1
+    error = done.stderr.splitlines()[-1]
+    assert error.startswith("error: conda-forge has no Kubernetes 1.29.99")
+    assert versions.NEWEST in error
+    assert not (tmp_path / "sandbox").exists()

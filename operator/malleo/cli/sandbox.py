@@ -34,11 +34,19 @@ def up(
     simulated: Annotated[
         bool, typer.Option("--simulated", help="Simulate the nodes: pods only seem to run.")
     ] = False,
+    kubernetes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VERSION",
+            help="A minor or a full version of Kubernetes, such as 1.29 or 1.33.4.",
+            show_default="$MALLEO_KUBERNETES, else the newest that is tested",
+        ),
+    ] = None,
     directory: Directory = None,
 ) -> None:
     """Start the cluster, unless it is up already."""
     with _sandbox(directory) as sandbox:
-        sandbox.up(nodes, cpus, simulated)
+        sandbox.up(nodes, cpus, simulated, kubernetes)
         _show(f"The sandbox is up. Its kubeconfig is {sandbox.kubeconfig}")
 
 

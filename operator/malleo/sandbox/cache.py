@@ -31,7 +31,11 @@ def entry(name: str, recipe: object, fill: Callable[[Path], None]) -> Path:
             partial = path.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
-            fill(partial)
+            try:
+                fill(partial)
+            except BaseException:
+                shutil.rmtree(partial, ignore_errors=True)
+                raise
             partial.rename(path)
     return path
 

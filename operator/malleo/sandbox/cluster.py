@@ -20,6 +20,7 @@ from malleo.sandbox import (
     images,
     loading,
     userns,
+    versions,
 )
 from malleo.sandbox.process import Progress, SandboxError, quiet
 from malleo.sandbox.state import READY, Shape, State
@@ -49,9 +50,11 @@ class Sandbox:
     def is_up(self) -> bool:
         return self._state.ready.exists() and self._state.running()
 
-    def up(self, nodes: int = 3, cpus: int = 4, simulated: bool = False) -> None:
+    def up(
+        self, nodes: int = 3, cpus: int = 4, simulated: bool = False, kubernetes: str | None = None
+    ) -> None:
         """Returns when pods can run. After a failure, nothing is left."""
-        shape = Shape(nodes, cpus, simulated)
+        shape = Shape(nodes, cpus, simulated, versions.chosen(kubernetes))
         host.require_linux()
         with cache.locked(str(self.directory)):
             if self.is_up():
@@ -62,7 +65,7 @@ class Sandbox:
                     )
                 return
             self._remove()
-            parts = self._gather(simulated)
+            parts = self._gather(shape)
             self._state.create(shape)
             try:
                 self._start(parts, simulated)
@@ -109,14 +112,14 @@ class Sandbox:
         if not self.is_up():
             raise SandboxError(f"no sandbox is up in {self.directory}: run `malleo sandbox up`")
 
-    def _gather(self, simulated: bool) -> list[Path]:
+    def _gather(self, shape: Shape) -> list[Path]:
         """Kubernetes's programs and, for real nodes, the rest of their `Parts`."""
-        if simulated:
-            return [conda.programs(self._progress)]
+        if shape.simulated:
+            return [conda.kubernetes(self._progress, shape.kubernetes)]
         host.require_containers()
         with ThreadPoolExecutor() as pool:
             parts = [
-                pool.submit(conda.programs, self._progress),
+                pool.submit(conda.kubernetes, self._progress, shape.kubernetes),
                 pool.submit(debian.runtime, self._progress),
                 pool.submit(bundle.build_pause),
             ]

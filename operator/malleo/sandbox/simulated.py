@@ -15,7 +15,7 @@ from malleo.api.objects import Json
 from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import NODES, PODS
 from malleo.kube.watch import Watch
-from malleo.sandbox.conda import KUBERNETES
+from malleo.sandbox import versions
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ _JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 _POD_ADDRESSES = ip_network("127.128.0.0/9")
 
 
-def node(name: str, cpus: int) -> Json:
+def node(name: str, cpus: int, kubernetes: str = versions.NEWEST) -> Json:
     room = {
         "cpu": str(cpus),
         "memory": f"{4 * cpus}Gi",
@@ -44,7 +44,7 @@ def node(name: str, cpus: int) -> Json:
             "capacity": room,
             "allocatable": room,
             "conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}],
-            "nodeInfo": {"kubeletVersion": f"v{KUBERNETES}-simulated"},
+            "nodeInfo": {"kubeletVersion": f"v{kubernetes}-simulated"},
         },
     }
 

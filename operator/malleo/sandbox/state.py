@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from malleo.sandbox import userns
+from malleo.sandbox import userns, versions
 from malleo.sandbox.process import SandboxError, run
 
 READY = "ready"
@@ -24,6 +24,7 @@ class Shape:
     nodes: int
     cpus: int
     simulated: bool
+    kubernetes: str = versions.NEWEST
 
     def __post_init__(self) -> None:
         if self.cpus < 1:
@@ -35,7 +36,8 @@ class Shape:
 
     def __str__(self) -> str:
         kind = "simulated" if self.simulated else "real"
-        return f"{self.nodes} {kind} node{'s' * (self.nodes != 1)} of {self.cpus} CPUs"
+        nodes = f"{self.nodes} {kind} node{'s' * (self.nodes != 1)}"
+        return f"{nodes} of {self.cpus} CPUs on Kubernetes {self.kubernetes}"
 
     @property
     def node_names(self) -> list[str]:
