@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError, WithJsonSchema
 
 from malleo.api.model import Model, rule, validations
 from malleo.api.objects import GROUP
-from malleo.api.quantity import PATTERN, amount
+from malleo.api.quantity import MAX_LENGTH, PATTERN, amount
 
 PREFIX = f"{GROUP}/gpu-"
 REQUEST_ANNOTATION = f"{PREFIX}request"
@@ -33,7 +33,9 @@ Label = Annotated[str, Field(min_length=1, max_length=63)]
 ModelName = Annotated[str, Field(max_length=128, pattern=r"^[^,]+$")]
 Quantity = Annotated[
     int | str,
-    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": PATTERN, "maxLength": 32}),
+    WithJsonSchema(
+        {"x-kubernetes-int-or-string": True, "pattern": PATTERN, "maxLength": MAX_LENGTH}
+    ),
 ]
 
 
