@@ -120,8 +120,9 @@ gpu-check:
 		$$python -m pip install --quiet --constraint constraints.txt cuda-bindings nvidia-ml-py; } && \
 	PYTHONPATH=operator:$$PYTHONPATH $$python -m benchmarks.gpu
 
+# The chart has a copy and not a link, since Flux drops links from a repository.
 crds: $(installed)
-	$(bin)/python -m malleo.api.crds crds
+	$(bin)/python -m malleo.api.crds crds helm/malleo/crds
 	$(bin)/python -m malleo.api.reference >docs/api.md
 
 $(installed): pyproject.toml constraints.txt | host-packages

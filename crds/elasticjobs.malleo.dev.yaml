@@ -24,15 +24,12 @@ spec:
     - name: Runtime
       type: string
       jsonPath: .spec.runtime
-      priority: 0
     - name: Phase
       type: string
       jsonPath: .status.phase
-      priority: 0
     - name: Replicas
       type: integer
       jsonPath: .status.replicas
-      priority: 0
     - name: Target
       type: integer
       jsonPath: .status.targetReplicas
@@ -40,23 +37,18 @@ spec:
     - name: Min
       type: integer
       jsonPath: .spec.minReplicas
-      priority: 0
     - name: Max
       type: integer
       jsonPath: .spec.maxReplicas
-      priority: 0
     - name: Priority
       type: integer
       jsonPath: .status.priority
-      priority: 0
     - name: Admission
       type: string
       jsonPath: .status.conditions[?(@.type=="Admitted")].reason
-      priority: 0
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
-      priority: 0
     - name: Queue
       type: string
       jsonPath: .status.queue

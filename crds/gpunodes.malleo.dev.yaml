@@ -10,7 +10,6 @@ spec:
     kind: GPUNode
     singular: gpunode
     plural: gpunodes
-    shortNames: []
     categories:
     - malleo
   versions:
@@ -23,27 +22,21 @@ spec:
     - name: Model
       type: string
       jsonPath: .status.devices[0].model
-      priority: 0
     - name: MiB
       type: integer
       jsonPath: .status.devices[0].memoryMiB
-      priority: 0
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
-      priority: 0
     - name: Message
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].message
-      priority: 0
     - name: Heartbeat
       type: date
       jsonPath: .status.heartbeatTime
-      priority: 0
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
-      priority: 0
     schema:
       openAPIV3Schema:
         description: The GPUs of the node of the same name, as Malleo's agent there reports them.

@@ -24,35 +24,27 @@ spec:
     - name: Phase
       type: string
       jsonPath: .status.phase
-      priority: 0
     - name: Min
       type: integer
       jsonPath: .spec.minMember
-      priority: 0
     - name: Running
       type: integer
       jsonPath: .status.running
-      priority: 0
     - name: Succeeded
       type: integer
       jsonPath: .status.succeeded
-      priority: 0
     - name: Failed
       type: integer
       jsonPath: .status.failed
-      priority: 0
     - name: Priority
       type: integer
       jsonPath: .status.priority
-      priority: 0
     - name: Admission
       type: string
       jsonPath: .status.conditions[?(@.type=="Admitted")].reason
-      priority: 0
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
-      priority: 0
     - name: Queue
       type: string
       jsonPath: .status.queue

@@ -10,7 +10,6 @@ spec:
     kind: Queue
     singular: queue
     plural: queues
-    shortNames: []
     categories:
     - malleo
   versions:
@@ -23,31 +22,24 @@ spec:
     - name: Weight
       type: number
       jsonPath: .spec.weight
-      priority: 0
     - name: Share
       type: number
       jsonPath: .status.dominantShare
-      priority: 0
     - name: CPU
       type: string
       jsonPath: .status.used.cpu
-      priority: 0
     - name: Memory
       type: string
       jsonPath: .status.used.memory
-      priority: 0
     - name: Admitted
       type: integer
       jsonPath: .status.admitted
-      priority: 0
     - name: Waiting
       type: integer
       jsonPath: .status.waiting
-      priority: 0
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
-      priority: 0
     schema:
       openAPIV3Schema:
         description: 'A team''s part of the cluster: a weight, a guarantee and a limit.'
@@ -126,8 +118,29 @@ spec:
               rule: self.weight >= 0.001
             - fieldPath: .limit
               message: must not be below the guarantee
-              rule: '!has(self.guarantee) || !has(self.limit) || self.guarantee.all(r, !(r in self.limit)
-                || !quantity(string(self.limit[r])).isLessThan(quantity(string(self.guarantee[r]))))'
+              rule: '!has(self.guarantee) || !has(self.limit) || [self.guarantee.filter(r, r in self.limit
+                && size(self.guarantee.filter(other, other < r)) / 7 == 0)].all(names, [0, 1, 2, 3, 4,
+                5, 6].all(i, i >= size(names) || !quantity(string(self.limit[names[i]])).isLessThan(quantity(string(self.guarantee[names[i]])))))'
+            - fieldPath: .limit
+              message: must not be below the guarantee
+              rule: '!has(self.guarantee) || !has(self.limit) || [self.guarantee.filter(r, r in self.limit
+                && size(self.guarantee.filter(other, other < r)) / 7 == 1)].all(names, [0, 1, 2, 3, 4,
+                5, 6].all(i, i >= size(names) || !quantity(string(self.limit[names[i]])).isLessThan(quantity(string(self.guarantee[names[i]])))))'
+            - fieldPath: .limit
+              message: must not be below the guarantee
+              rule: '!has(self.guarantee) || !has(self.limit) || [self.guarantee.filter(r, r in self.limit
+                && size(self.guarantee.filter(other, other < r)) / 7 == 2)].all(names, [0, 1, 2, 3, 4,
+                5, 6].all(i, i >= size(names) || !quantity(string(self.limit[names[i]])).isLessThan(quantity(string(self.guarantee[names[i]])))))'
+            - fieldPath: .limit
+              message: must not be below the guarantee
+              rule: '!has(self.guarantee) || !has(self.limit) || [self.guarantee.filter(r, r in self.limit
+                && size(self.guarantee.filter(other, other < r)) / 7 == 3)].all(names, [0, 1, 2, 3, 4,
+                5, 6].all(i, i >= size(names) || !quantity(string(self.limit[names[i]])).isLessThan(quantity(string(self.guarantee[names[i]])))))'
+            - fieldPath: .limit
+              message: must not be below the guarantee
+              rule: '!has(self.guarantee) || !has(self.limit) || [self.guarantee.filter(r, r in self.limit
+                && size(self.guarantee.filter(other, other < r)) / 7 == 4)].all(names, [0, 1, 2, 3, 4,
+                5, 6].all(i, i >= size(names) || !quantity(string(self.limit[names[i]])).isLessThan(quantity(string(self.guarantee[names[i]])))))'
             default:
               weight: 1
             description: Its terms.
@@ -178,6 +191,7 @@ spec:
                 x-kubernetes-list-type: map
               used:
                 additionalProperties:
+                  maxLength: 512
                   type: string
                 default: {}
                 description: What its pods request, with the room that is being freed for it.

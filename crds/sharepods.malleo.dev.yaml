@@ -24,19 +24,15 @@ spec:
     - name: Phase
       type: string
       jsonPath: .status.phase
-      priority: 0
     - name: Request
       type: number
       jsonPath: .spec.gpu.request
-      priority: 0
     - name: Limit
       type: number
       jsonPath: .spec.gpu.limit
-      priority: 0
     - name: Node
       type: string
       jsonPath: .status.nodeName
-      priority: 0
     - name: Device
       type: string
       jsonPath: .status.deviceID
@@ -44,15 +40,12 @@ spec:
     - name: Priority
       type: integer
       jsonPath: .status.priority
-      priority: 0
     - name: Admission
       type: string
       jsonPath: .status.conditions[?(@.type=="Admitted")].reason
-      priority: 0
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
-      priority: 0
     - name: Queue
       type: string
       jsonPath: .status.queue

@@ -45,7 +45,7 @@ install() {
     image=malleo:$(sed -n 's/^version = "\(.*\)"/\1/p' "$root/pyproject.toml")
     id=$(docker build --quiet --tag "$image" "$root")
     kind load docker-image --name $name "$image"
-    kubectl apply --server-side --force-conflicts -f "$root/crds"
+    kubectl apply --server-side --force-conflicts --field-manager=helm -f "$root/crds"
     helm upgrade --install malleo "$root/helm/malleo" --skip-crds \
         --namespace malleo-system --create-namespace --wait --set replicas=1 \
         --set-string "podAnnotations.sandbox\.malleo\.dev/image=$id" "$@"

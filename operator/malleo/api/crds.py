@@ -1,4 +1,8 @@
-"""Generates the CustomResourceDefinitions: `python -m malleo.api.crds DIRECTORY`."""
+"""Generates the CustomResourceDefinitions: `python -m malleo.api.crds DIRECTORY...`.
+
+They hold no empty value that the API server would drop. Server-side apply takes such a value for
+a change, and so for a conflict with whoever applied the same file before.
+"""
 
 import sys
 from pathlib import Path
@@ -65,7 +69,7 @@ class GPUNode(Model):
 
 
 def _column(name: str, kind: str, path: str, wide: bool = False) -> Json:
-    return {"name": name, "type": kind, "jsonPath": path, "priority": int(wide)}
+    return {"name": name, "type": kind, "jsonPath": path, **({"priority": 1} if wide else {})}
 
 
 _ADMITTED = '.status.conditions[?(@.type=="Admitted")]'
@@ -148,7 +152,7 @@ def _definition(
                 "kind": model.__name__,
                 "singular": singular,
                 "plural": f"{singular}s",
-                "shortNames": short_names,
+                **({"shortNames": short_names} if short_names else {}),
                 "categories": ["malleo"],
             },
             "versions": [
@@ -197,5 +201,6 @@ def files() -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    for file_name, text in files().items():
-        (Path(sys.argv[1]) / file_name).write_text(text)
+    for directory in map(Path, sys.argv[1:]):
+        for file_name, text in files().items():
+            (directory / file_name).write_text(text)

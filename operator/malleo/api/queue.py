@@ -5,21 +5,32 @@ from typing import Annotated, Literal
 from pydantic import Field, WithJsonSchema
 
 from malleo.api.model import Model, Status, rule, validations
-from malleo.api.quantity import PATTERN
+from malleo.api.objects import Json
+from malleo.api.quantity import MAX_LENGTH, PATTERN
+
+MAX_RESOURCES = 32
+_RESOURCES_PER_RULE = 7
 
 Resources = Annotated[
     dict[str, int | str],
     WithJsonSchema(
         {
             "type": "object",
-            "maxProperties": 32,
+            "maxProperties": MAX_RESOURCES,
             "additionalProperties": {
                 "x-kubernetes-int-or-string": True,
                 "pattern": PATTERN,
-                "maxLength": 32,
+                "maxLength": MAX_LENGTH,
                 "minimum": 0,
             },
         }
+    ),
+]
+# Earlier releases stored sums that did not saturate, so this allows for more than is written now.
+Used = Annotated[
+    dict[str, str],
+    WithJsonSchema(
+        {"type": "object", "additionalProperties": {"type": "string", "maxLength": 512}}
     ),
 ]
 
@@ -48,15 +59,30 @@ class LabelSelector(Model):
     """Tests that must all hold."""
 
 
+def _limit_covers_guarantee(first: int) -> Json:
+    """The rule for a few of the guaranteed resources, from the `first` in alphabetical order.
+
+    Before 1.34, Kubernetes ignores the maxLength of an int-or-string when it estimates a rule's
+    cost, and takes each quantity to be 3 MB long. One rule can then afford to compare seven pairs,
+    and has to loop over a literal list for the estimate to know that there are no more.
+    """
+    rank = "size(self.guarantee.filter(other, other < r))"
+    part = first // _RESOURCES_PER_RULE
+    names = f"self.guarantee.filter(r, r in self.limit && {rank} / {_RESOURCES_PER_RULE} == {part})"
+    limit, guarantee = (f"quantity(string(self.{of}[names[i]]))" for of in ("limit", "guarantee"))
+    return rule(
+        f"!has(self.guarantee) || !has(self.limit) || [{names}].all(names, "
+        f"{list(range(_RESOURCES_PER_RULE))}.all(i, i >= size(names) || "
+        f"!{limit}.isLessThan({guarantee})))",
+        "limit",
+        "must not be below the guarantee",
+    )
+
+
 class QueueSpec(Model):
     model_config = validations(
         rule("self.weight >= 0.001", "weight", "must be at least 0.001"),
-        rule(
-            "!has(self.guarantee) || !has(self.limit) || self.guarantee.all(r, !(r in self.limit)"
-            " || !quantity(string(self.limit[r])).isLessThan(quantity(string(self.guarantee[r]))))",
-            "limit",
-            "must not be below the guarantee",
-        ),
+        *map(_limit_covers_guarantee, range(0, MAX_RESOURCES, _RESOURCES_PER_RULE)),
     )
 
     weight: float = Field(default=1, le=10**6)
@@ -71,7 +97,7 @@ class QueueSpec(Model):
 
 
 class QueueStatus(Status):
-    used: dict[str, str] = Field(default={})
+    used: Used = Field(default={})
     """What its pods request, with the room that is being freed for it."""
     dominant_share: float = 0
     """The largest fraction of the cluster that it uses of any one resource."""

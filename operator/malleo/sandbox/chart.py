@@ -12,7 +12,7 @@ _NAMESPACE = "--namespace=malleo-system"
 def install(image: str, values: Sequence[str], environment: Mapping[str, str]) -> None:
     """Returns when the operator is ready, in the image that has this ID."""
     # Helm creates CRDs, but never upgrades them.
-    apply = ("kubectl", "apply", "--server-side", "--force-conflicts")
+    apply = ("kubectl", "apply", "--server-side", "--force-conflicts", "--field-manager=helm")
     run(*apply, "--filename", bundle.CRDS, env=environment)
     try:
         run(

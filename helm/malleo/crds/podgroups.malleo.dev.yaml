@@ -1,0 +1,264 @@
+# Generated from malleo.api by `make crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podgroups.malleo.dev
+spec:
+  group: malleo.dev
+  scope: Namespaced
+  names:
+    kind: PodGroup
+    singular: podgroup
+    plural: podgroups
+    shortNames:
+    - mpg
+    categories:
+    - malleo
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Min
+      type: integer
+      jsonPath: .spec.minMember
+    - name: Running
+      type: integer
+      jsonPath: .status.running
+    - name: Succeeded
+      type: integer
+      jsonPath: .status.succeeded
+    - name: Failed
+      type: integer
+      jsonPath: .status.failed
+    - name: Priority
+      type: integer
+      jsonPath: .status.priority
+    - name: Admission
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Admitted")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Queue
+      type: string
+      jsonPath: .status.queue
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Admitted")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Pods with the label malleo.dev/pod-group, which start whole or not at all.
+        properties:
+          spec:
+            properties:
+              priorityClassName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+                description: 'A PriorityClass. Default: the pods'' own, else the cluster''s default.'
+              queue:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+                description: A Queue. In a namespace with the label malleo.dev/queue, that one is used
+                  instead.
+              preemptible:
+                default: false
+                description: Whether it may be evicted whole and requeued. Shrinking needs no such consent.
+                type: boolean
+              expectedRuntimeSeconds:
+                maximum: 1000000000
+                minimum: 1
+                type: integer
+                description: 'An estimate, at the minimum size, that lets it use room which is held for
+                  another until later. Overrunning it never gets it evicted. Default: learned from its
+                  submitter''s past work.'
+              topology:
+                properties:
+                  required:
+                    maxLength: 317
+                    pattern: ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                    type: string
+                    description: A node label. All members stay within one of its values.
+                  preferred:
+                    maxLength: 317
+                    pattern: ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                    type: string
+                    description: A node label. The members use as few of its values as the free room allows.
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .required
+                  message: set this or preferred
+                  rule: has(self.required) != has(self.preferred)
+                description: Keeps the members close together, such as in one rack.
+              provision:
+                default: None
+                description: Shows a node autoscaler the demand for the minimum size, or for the maximum.
+                enum:
+                - None
+                - Min
+                - Max
+                type: string
+              minMember:
+                description: How many members must be able to start together. More are placed as room
+                  allows.
+                maximum: 10000
+                minimum: 1
+                type: integer
+              scheduleTimeoutSeconds:
+                default: 600
+                description: How long it may hold room with fewer than minMember started. Then that is
+                  given back.
+                maximum: 1000000000
+                minimum: 1
+                type: integer
+            required:
+            - minMember
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .priorityClassName
+              message: priorityClassName cannot be changed
+              rule: 'has(self.priorityClassName) ? has(oldSelf.priorityClassName) && self.priorityClassName
+                == oldSelf.priorityClassName : !has(oldSelf.priorityClassName)'
+            - fieldPath: .queue
+              message: queue cannot be changed
+              rule: 'has(self.queue) ? has(oldSelf.queue) && self.queue == oldSelf.queue : !has(oldSelf.queue)'
+            - fieldPath: .preemptible
+              message: preemptible cannot be changed
+              rule: 'has(self.preemptible) ? has(oldSelf.preemptible) && self.preemptible == oldSelf.preemptible
+                : !has(oldSelf.preemptible)'
+            - fieldPath: .topology
+              message: topology cannot be changed
+              rule: 'has(self.topology) ? has(oldSelf.topology) && self.topology == oldSelf.topology :
+                !has(oldSelf.topology)'
+            description: How many make it whole, and on which terms.
+          status:
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this status is about.
+              conditions:
+                default: []
+                description: The standard conditions.
+                items:
+                  description: A standard Kubernetes condition.
+                  properties:
+                    type:
+                      description: The aspect that it reports on.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word for programs.
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When its status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the spec that it is about.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              standing:
+                properties:
+                  rank:
+                    description: Within a priority and a queue, the lowest is served first.
+                    items:
+                      type: number
+                    type: array
+                  reserved:
+                    default: false
+                    description: Whether room is held for it, as it has waited long. It then goes before
+                      its equals.
+                    type: boolean
+                  fitting:
+                    type: integer
+                    description: A smaller minimum with which it would start now.
+                required:
+                - rank
+                type: object
+                description: Its place in line, while it waits for room. `malleo why` reads it.
+              priority:
+                type: integer
+                description: The value of its PriorityClass.
+              queue:
+                type: string
+                description: The Queue that it counts in.
+              setbacks:
+                default: 0
+                description: Losses, failed starts and failed rescales in a row. Each doubles the pause
+                  that follows.
+                type: integer
+              retryTime:
+                format: date-time
+                type: string
+                description: When that pause ends.
+              phase:
+                enum:
+                - Pending
+                - Scheduling
+                - Running
+                - Finished
+                - Failed
+                type: string
+                default: Pending
+                description: Where the group is in its life. New members can take it back from Finished
+                  or Failed.
+              running:
+                default: 0
+                description: Members that run.
+                type: integer
+              succeeded:
+                default: 0
+                description: Members that have succeeded and still exist.
+                type: integer
+              failed:
+                default: 0
+                description: Members that have failed and still exist.
+                type: integer
+              credited:
+                default: 0
+                description: Members of the present gang that have succeeded. They go on counting towards
+                  minMember.
+                type: integer
+              incompleteTime:
+                format: date-time
+                type: string
+                description: Since when it has held room without being whole.
+              evicting:
+                default: []
+                description: The UIDs of members that are being evicted.
+                items:
+                  type: string
+                type: array
+            type: object
+            description: What its members are doing, and why.
+        required:
+        - spec
+        type: object
