@@ -12,6 +12,7 @@ from malleo.kube.resources import ELASTIC_JOBS, LEASES, NAMESPACES, POD_GROUPS, 
 from malleo.scheduling.titles import home_of
 from tests.api_server import eventually
 from tests.controllers.process import Operator
+from tests.controllers.stage import LINGERING, role
 
 FLAGS = "--partitions=3", "--lease-seconds=4", "--starvation-seconds=1"
 NODES = [next(f"n{i}" for i in count() if home_of(f"n{i}", 3) == p) for p in range(3)]
@@ -99,15 +100,24 @@ async def test_an_urgent_job_evicts_one_in_another_partition(stage, names):
     await stage.until(low, phase="Pending", restarts={"Preemption": 1})
 
 
-async def test_room_is_held_for_a_starving_gang_against_other_partitions(stage, names):
+@pytest.mark.parametrize("ending", ["deleted", "slow to go", "worker by worker"])
+async def test_room_is_held_for_a_starving_gang_against_other_partitions(stage, names, ending):
     first, wide, passer = names
-    await stage.submit(first, 4)
+    await stage.submit(first, 4, worker=role(metadata=LINGERING if ending == "slow to go" else {}))
     await stage.until_running(first, 4)
     await stage.submit(wide, 12)
     await stage.until_waiting(wide, "InsufficientResources", "room is held")
     await stage.submit(passer, 2)
     await stage.until_waiting(passer, "InsufficientResources", "held for other partitions")
-    await stage.delete(ELASTIC_JOBS, first)
+    if ending != "worker by worker":
+        await stage.delete(ELASTIC_JOBS, first)
+    for number in range(4):
+        if ending == "slow to go":
+            await stage.until_waiting(wide, "WaitingForRoom")
+            await stage.let_go(f"{first}-worker-{number}")
+        elif ending == "worker by worker":
+            await stage.exit(f"{first}-worker-{number}", 0)
+            await stage.until(first, replicas=3 - number)
     await stage.until_running(wide, 12)
 
 

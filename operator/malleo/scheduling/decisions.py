@@ -23,6 +23,8 @@ class Plan:
     granted: dict[Workload, Seats] = field(default_factory=dict)
     reserved: dict[Workload, Iterable[str]] = field(default_factory=dict)
     """The nodes of each reservation, if the guard is eager."""
+    pencilled: dict[Workload, Iterable[str]] = field(default_factory=dict)
+    """The nodes on which each workload counts on room that is coming free."""
     again_at: float | None = None
 
 
@@ -71,6 +73,7 @@ class Decisions:
     def pencil(self, workload: Workload, seats: Seats) -> None:
         self._hold(workload, seats)
         self.pencilled += seats.values()
+        self.plan.pencilled[workload] = {seat.node for seat in seats.values() if seat.node}
 
     def grant(self, workload: Workload, seats: Seats) -> None:
         """The seats are in the cluster already."""

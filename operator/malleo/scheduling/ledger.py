@@ -200,7 +200,13 @@ class Ledger:
         if seat is not None and seat.owner is None:
             self._vacate(seat)
         elif seat is not None and seat.owner in self.shadows:
-            self.withdraw(self.workloads[seat.owner], None)
+            # The shadow's other pods will still end some day, and reservations count on that.
+            shadow = self.workloads[seat.owner]
+            member = next(member for member, own in shadow.seats.items() if own is seat)
+            shadow.finished.add(member)
+            self.release(shadow, member, None)
+            if not shadow.seats:
+                self.withdraw(shadow, None)
 
     def seat_of(self, uid: str) -> Seat | None:
         return self._pods.get(uid)

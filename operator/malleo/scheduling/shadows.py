@@ -57,6 +57,12 @@ class Shadows:
         if sketch != old or uid not in self._ledger.shadows:
             self._cast(uid)
 
+    def delete(self, uid: str, leaves_by: float) -> None:
+        """The workload has been deleted, and its pods will follow."""
+        if uid in self._ledger.shadows:
+            self._ledger.withdraw(self._ledger.workloads[uid], leaves_by)
+        self.set(uid, None)
+
     def planned(self, plan: Plan) -> None:
         for shadow in plan.changed:
             if shadow.uid in self._ledger.shadows:

@@ -125,7 +125,8 @@ class Territory:
         for workload in self._ledger.agenda.expectant:
             if workload.promise and self._promises.get(workload, (None,))[0] != workload.promise:
                 self._promises[workload] = workload.promise, now
-        self._reserved = plan.reserved
+        # A reservation ends as soon as its room is on its way, which is before that room has come.
+        self._reserved = plan.reserved | plan.pencilled
 
     def review(self, now: float) -> Moves:
         moves = Moves()

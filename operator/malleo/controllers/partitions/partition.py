@@ -18,6 +18,7 @@ from malleo.controllers.mirror import NameKey
 from malleo.controllers.partitions import sketches
 from malleo.controllers.partitions.records import Records
 from malleo.controllers.partitions.routing import Routing, gang_of
+from malleo.controllers.record import LEAVING_SECONDS
 from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, Resource
 from malleo.scheduling.decisions import Plan
 from malleo.scheduling.shadows import Plea, Shadows, heed
@@ -151,7 +152,9 @@ class Partition:
         meta = obj["metadata"]
         old = self._jobs.get(key := (meta["namespace"], meta["name"]))
         if old and (old["metadata"]["uid"] == meta["uid"]) != is_others:  # gone, or replaced
-            self._shadows.set(self._jobs.pop(key)["metadata"]["uid"], None)
+            uid = self._jobs.pop(key)["metadata"]["uid"]
+            self._shadows.delete(uid, time.time() + LEAVING_SECONDS)
+            self._context.ledger_changed()
             self._stale_jobs.discard(key)
         if is_others:
             self._jobs[key] = obj

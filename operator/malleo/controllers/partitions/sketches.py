@@ -18,11 +18,12 @@ from malleo.scheduling.workload import Demand
 
 
 def of_job(obj: Json, context: Context) -> Sketch | None:
-    """None unless it has all its pods."""
+    """A job that lacks pods cannot be shrunk or evicted, but it can still be waited out."""
     meta, status = obj["metadata"], JobStatus.model_validate(obj.get("status", {}))
-    if not (size := status.target_replicas):
-        return None
+    size, created = status.target_replicas, timestamp(meta["creationTimestamp"])
+    started = status.start_time.timestamp() if status.start_time else created
     job = Job(meta["namespace"], meta["name"], meta["uid"], Spec.model_validate(obj["spec"]))
+    name = f"{job.namespace}/{job.name}"
     spec, pods = job.spec, context.mirror.job_pods.of((job.namespace, job.name)).values()
     own = {
         pod.member: seat
@@ -30,24 +31,26 @@ def of_job(obj: Json, context: Context) -> Sketch | None:
         if (pod.job_uid, pod.run) == (job.uid, status.run) and pod.member < size
         if (seat := context.ledger.seat_of(pod.uid))
     }
-    if len(own) < size + bool(spec.launcher):
-        return None
+    if not size or len(own) < size + bool(spec.launcher):
+        uids = sorted(p.uid for p in pods if p.job_uid == job.uid and context.ledger.seat_of(p.uid))
+        rest = _with_terms(Demand(NO_SHAPE, (len(uids),), elastic=False), obj)
+        rest, members = replace(rest, preemptible=False), tuple(enumerate(uids))
+        return Sketch(name, created, rest, members, started, None) if uids else None
     demand = Demand(
         worker=Shape(own[0].footprint),
         fixed=(Shape(own[LAUNCHER].footprint),) if spec.launcher else (),
         sizes=(*(smaller for smaller in spec.sizes if smaller < size), size),
-        elastic=RUNTIMES[spec.runtime](job, context.installation).elastic,
+        elastic=RUNTIMES[spec.runtime](job, context.installation).elastic and status.rescalable,
         gap=spec.rescale_gap_seconds,
         rescale_timeout=spec.rescale_timeout_seconds,
     )
-    created = timestamp(meta["creationTimestamp"])
     settled = status.settled_time if status.phase is Phase.RUNNING else None
     return Sketch(
-        name=f"{job.namespace}/{job.name}",
+        name=name,
         submitted=created,
         demand=_with_terms(demand, obj),
         pods=tuple(sorted((member, seat.pod or "") for member, seat in own.items())),
-        started_at=status.start_time.timestamp() if status.start_time else created,
+        started_at=started,
         settled_at=settled.timestamp() if settled else None,
     )
 
