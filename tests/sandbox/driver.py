@@ -41,10 +41,13 @@ def processes(directory: Path) -> set[int]:
 
 
 def alive(pids: set[int]) -> set[int]:
+    """A process shows as a zombie once its first thread has ended, although others may run on."""
     found = set()
     for pid in pids:
         with suppress(OSError):
-            if _stat(pid)[0] != "Z":
+            stat = _stat(pid)
+            state, threads = stat[0], int(stat[17])
+            if state != "Z" or threads > 1:
                 found.add(pid)
     return found
 
