@@ -42,7 +42,6 @@ spec:
         description: The GPUs of the node of the same name, as Malleo's agent there reports them.
         properties:
           spec:
-            properties: {}
             type: object
             description: Empty.
           status:

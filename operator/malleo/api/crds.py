@@ -181,6 +181,8 @@ def _structural(schema: Json, definitions: Json) -> Json:
         schema["description"] = " ".join(schema["description"].split())
     if "items" in schema:
         schema["items"] = _structural(schema["items"], definitions)
+    if schema.get("properties") == {}:
+        del schema["properties"]
     if "properties" in schema:
         fields = schema["properties"].items()
         schema["properties"] = {name: _structural(field, definitions) for name, field in fields}
