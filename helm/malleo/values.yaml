@@ -53,6 +53,9 @@ terminationTaints:
   - karpenter.sh/disrupted
   - ToBeDeletedByClusterAutoscaler
   - aws-node-termination-handler/spot-itn
+  - aws-node-termination-handler/asg-lifecycle-termination
+  - aws-node-termination-handler/scheduled-maintenance
+  - cloud.google.com/impending-node-termination
   - remediator.kubernetes.azure.com/unschedulable
 # How long a job that cannot save may hold up a drain. With 0 it never does.
 drainHoldSeconds: 600
@@ -65,6 +68,15 @@ clusterDomain: cluster.local
 # must not change while they run. By default the chart makes one and keeps it across upgrades; name
 # your own if you render the chart without a cluster, as Argo CD does.
 keySecret: ""
+
+# The usual proxy variables, for the operator, the GPU agent and the Job that follows an uninstall.
+# If the API server is reached directly, put its address or the range of Services in noProxy.
+proxy:
+  http: ""
+  https: ""
+  noProxy: ""
+# Further variables for the same three, written as in a container's env.
+extraEnv: []
 
 resources:
   # 20,000 pods take about 200Mi.

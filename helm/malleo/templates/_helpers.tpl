@@ -25,3 +25,17 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 {{- define "malleo.pods" -}}
 {{ if .Values.replicas }}{{ add .Values.replicas (.Values.partitions | default 1) -1 }}{{ else }}0{{ end }}
 {{- end }}
+
+{{- /* The user's variables, as items of a container's env. Programs differ in the case they read. */}}
+{{- define "malleo.environment" -}}
+{{- $proxy := .Values.proxy | default dict }}
+{{- range $name, $value := dict "http_proxy" $proxy.http "https_proxy" $proxy.https "no_proxy" $proxy.noProxy }}
+{{- if $value }}
+- {name: {{ $name }}, value: {{ quote $value }}}
+- {name: {{ upper $name }}, value: {{ quote $value }}}
+{{- end }}
+{{- end }}
+{{- with .Values.extraEnv }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}

@@ -46,6 +46,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: {{ eq $gpu.delivery "cdi" | ternary "void" "all" }}}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            {{- include "malleo.environment" . | trim | nindent 12 }}
           ports:
             - {name: shares, containerPort: 7421}
             - {name: http, containerPort: {{ $gpu.agent.metricsPort }}}

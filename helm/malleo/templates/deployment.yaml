@@ -68,6 +68,11 @@ spec:
             - --gpu-cdi-kind={{ .Values.gpu.cdiKind }}
             - --gpu-runtime-class={{ .Values.gpu.runtimeClassName }}
             - --holder-priority-class={{ include "malleo.priorityClass" . }}
+          env:
+            # Without this, Kopf looks up the user's name, and a UID that OpenShift picks has none.
+            - name: POD_ID
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- include "malleo.environment" . | trim | nindent 12 }}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:

@@ -50,6 +50,9 @@ spec:
           image: {{ include "malleo.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [release, --namespace={{ .Release.Namespace }}]
+          {{- with include "malleo.environment" . | trim }}
+          env: {{- . | nindent 12 }}
+          {{- end }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
