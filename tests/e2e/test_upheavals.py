@@ -9,13 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from malleo.kube.resources import PODS
+from malleo.kube.resources import NODES, PODS
 from malleo.sandbox.state import State
 from tests.api_server import condition, eventually
 from tests.e2e.site import ROOT, command_of, result, saves, starts
 from tests.processes import running_in
 
-NODES = ("node-1", "node-2", "node-3")
+
+async def worker_nodes(site):
+    workers = "!node-role.kubernetes.io/control-plane"
+    nodes = (await site.kube.request("GET", NODES.path(), labelSelector=workers))["items"]
+    assert len(nodes) == 3
+    return [node["metadata"]["name"] for node in nodes]
 
 
 @asynccontextmanager
@@ -64,7 +69,7 @@ async def test_each_node_is_drained_in_turn_and_no_step_is_repeated(site):
     expected = await site.undisturbed_result("heat")
     async with all_output(site) as output:
         await site.create(site.solver("heat", rescaleGapSeconds=1))
-        for node in NODES:
+        for node in await worker_nodes(site):
             await until_computing(site, output, 6)
             try:
                 await drain(site, node)
@@ -98,8 +103,8 @@ async def test_draining_a_charm_jobs_highest_workers_loses_nothing(site):
 async def test_an_upgrade_in_the_middle_of_a_rescale_loses_nothing(site, cluster):
     expected = await site.undisturbed_result("heat")
     await site.create(site.gated_solver())
-    for state in ("create", "condition=Ready"):
-        await site.kubectl("wait", f"--for={state}", "--timeout=120s", "pod/solver-worker-0")
+    await eventually(lambda: site.pod("solver-worker-0"), "worker", site.patience)
+    await site.kubectl("wait", "--for=condition=Ready", "--timeout=120s", "pod/solver-worker-0")
     await site.touch(site.file("sshd-0"))
     await site.until_running("solver", 1)
     await site.edit("solver", maxReplicas=2)
@@ -128,7 +133,7 @@ async def test_after_a_nodes_death_at_most_one_checkpoint_interval_is_repeated(s
         ours = (await site.kube.request("GET", PODS.path("malleo-system")))["items"]
         operators = (pod for pod in ours if pod["spec"]["containers"][0]["name"] == "operator")
         spared = {p["spec"]["nodeName"] for p in (*operators, await site.pod("solver-launcher"))}
-        node = min(set(NODES) - spared)
+        node = min(set(await worker_nodes(site)) - spared)
         directory = State(Path(cluster["MALLEO_SANDBOX"])).node(node)
         os.kill(running_in(directory, "unshare"), signal.SIGKILL)
         await site.until("solver", phase="Running", replicas=4, restarts={"NodeLoss": 1})

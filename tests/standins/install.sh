@@ -8,7 +8,8 @@ for daemon in driver device-plugin; do
 done
 kubectl label node node-1 node-2 nvidia.com/gpu.present=true --overwrite
 for node in node-1 node-2; do
-    kubectl wait --for=create "gpunode/$node" --timeout=2m
+    # Before 1.31, kubectl cannot wait for an object's creation.
+    timeout 2m sh -c "until kubectl get gpunode/$node 2>/dev/null; do sleep 0.5; done"
 done
 kubectl wait --for=condition=Ready gpunode/node-1 gpunode/node-2 --timeout=2m
 kubectl wait --for='jsonpath={.status.allocatable.nvidia\.com/gpu}=2' node/node-2 --timeout=2m
