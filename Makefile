@@ -18,7 +18,7 @@ with_cuda := .venv/with-cuda
 in_cluster := scripts/cluster.sh exec --
 
 .PHONY: demo demo-charm demo-gpu down test test-nodes test-controllers test-rest \
-	test-charm test-pytorch test-adoption test-mpis test-e2e chaos fuzz lint \
+	test-charm test-pytorch test-adoption test-mpis test-versions test-upgrade test-e2e chaos fuzz lint \
 	bench bench-takeover bench-stealing bench-churn bench-rescale \
 	bench-rescale-charm bench-planner bench-policy bench-gpu gpu-check crds host-packages test-packages
 
@@ -43,7 +43,7 @@ test: lint $(with_cuda) test-packages
 		test-nodes test-controllers test-rest
 
 # These tests are slow to set up, and have targets of their own.
-quick := not charm and not pytorch and not adoption and not mpis
+quick := not charm and not pytorch and not adoption and not mpis and not versions and not upgrade
 
 # Three parts that take about as long, and mostly wait.
 usual := $(bin)/pytest -m "$(quick)"
@@ -69,6 +69,18 @@ test-adoption: $(installed)
 
 test-mpis: $(installed) test-packages
 	$(bin)/pytest -m mpis
+
+# The control plane of every version, and then real nodes of the oldest. `test` has the newest.
+test-versions: oldest = MALLEO_KUBERNETES=$$($(bin)/python -c \
+	'from malleo.sandbox.versions import OLDEST; print(OLDEST)')
+test-versions: $(installed)
+	$(bin)/pytest -m versions tests/installation
+	$(oldest) $(usual) tests/api tests/test_shipped.py
+	$(oldest) $(usual) tests/e2e/test_rescaling.py tests/e2e/test_gangs.py
+
+test-upgrade: $(installed)
+	@scripts/host-packages.sh git
+	$(bin)/pytest -m upgrade tests/installation
 
 test-e2e: $(installed)
 	$(bin)/pytest -m "$(quick)$(if $(filter kind,$(CLUSTER)), and not stand_in_gpu and not kills_a_node)" tests/e2e

@@ -19,9 +19,11 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-charm, test-adoption, test-mpis]
+        target: [test, test-charm, test-adoption, test-mpis, test-versions, test-upgrade]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # test-upgrade builds the last release from the history
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

@@ -1,0 +1,112 @@
+"""The chart under Helm 4 and as Flux takes it, on simulated nodes."""
+
+import pytest
+import yaml
+
+from malleo.api import crds
+from malleo.sandbox.process import SandboxError, run
+from tests.installation import helm
+from tests.sandbox.driver import Kubectl
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with helm.sandbox_with(nodes=2, simulated=True) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def env(sandbox):
+    """Whatever a test installs is gone before the next."""
+    env = sandbox.environment()
+    yield env
+    run("helm", "uninstall", "malleo", helm.NAMESPACE, "--no-hooks", "--ignore-not-found", env=env)
+    run("kubectl", "delete", "crds", "--all", env=env)
+
+
+def schemas(definitions):
+    return {
+        each["metadata"]["name"]: [version["schema"] for version in each["spec"]["versions"]]
+        for each in definitions
+    }
+
+
+def installed_schemas(sandbox):
+    return schemas(Kubectl(sandbox).get("crds")["items"])
+
+
+def another_version(directory):
+    """A copy of the chart in which every CRD differs."""
+    chart = helm.without_links(directory)
+    for path in (chart / "crds").iterdir():
+        crd = yaml.safe_load(path.read_text())
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = "Another."
+        path.write_text(yaml.safe_dump(crd))
+    return chart
+
+
+def pod_specs(sandbox, *options):
+    rendered = run("helm", "template", "malleo", helm.CHART, *options, env=sandbox.environment())
+    objects = (each for each in yaml.safe_load_all(rendered) if each)
+    return {
+        o["kind"]: o["spec"]["template"]["spec"] for o in objects if "template" in o.get("spec", {})
+    }
+
+
+def test_without_its_links_the_chart_installs_the_current_crds(sandbox, env, tmp_path):
+    helm.install(env, helm.without_links(tmp_path))
+    assert installed_schemas(sandbox) == schemas(crds.definitions())
+
+
+def test_helm_4_installs_any_version_again_after_the_documented_upgrade(sandbox, env, tmp_path):
+    assert run("helm", "version", "--short", env=env).startswith("v4.")
+    other = another_version(tmp_path)
+    helm.install(env, other)
+    helm.upgrade_as_documented(env, "next")
+    assert installed_schemas(sandbox) == schemas(crds.definitions())
+    for chart in (helm.CHART, other):
+        helm.uninstall(env)
+        helm.install(env, chart)
+    assert Kubectl(sandbox).get("deployment/malleo", helm.NAMESPACE)["status"]["readyReplicas"]
+
+
+def test_helm_4_installs_over_the_same_crds_that_kubectl_owns(sandbox, env):
+    run("kubectl", "apply", "--server-side", "--filename", helm.CHART / "crds", env=env)
+    helm.install(env, helm.CHART)
+    assert Kubectl(sandbox).get("deployment/malleo", helm.NAMESPACE)["status"]["readyReplicas"]
+
+
+def test_proxies_and_further_variables_reach_each_of_the_charts_pods(sandbox, tmp_path):
+    secret = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}
+    proxy = {"https": "http://proxy.example:3128", "noProxy": "10.96.0.0/12,.svc"}
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump({"proxy": proxy, "extraEnv": [secret]}))
+    specs = pod_specs(sandbox, f"--values={tmp_path}/values.yaml")
+    assert specs.keys() == {"Deployment", "DaemonSet", "Job"}
+    for spec in specs.values():
+        variables = spec["containers"][0]["env"]
+        proxies = {v["name"]: v["value"] for v in variables if "proxy" in v["name"].lower()}
+        assert proxies == {
+            **dict.fromkeys(("https_proxy", "HTTPS_PROXY"), proxy["https"]),
+            **dict.fromkeys(("no_proxy", "NO_PROXY"), proxy["noProxy"]),
+        }
+        assert secret in variables
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        ("proxy.no_proxy=a", "no_proxy"),
+        ("extraEnv.A=b", "extraEnv"),
+        ("extraEnv[0].value=b", "name"),
+    ],
+)
+def test_a_misshapen_variable_is_refused_by_name(sandbox, value, named):
+    with pytest.raises(SandboxError, match=f"(?s)schema.*{named}"):
+        pod_specs(sandbox, f"--set={value}")
+
+
+def test_no_pod_names_a_user_or_group_that_openshift_would_refuse(sandbox):
+    specs = pod_specs(sandbox).values()
+    contexts = [each["securityContext"] for spec in specs for each in (spec, *spec["containers"])]
+    assert len(contexts) == 6
+    assert not {"runAsUser", "runAsGroup", "fsGroup"} & {key for each in contexts for key in each}
