@@ -10,7 +10,8 @@ from malleo.sandbox import versions
 from malleo.sandbox.process import run
 from tests.api_server import eventually
 from tests.controllers.process import Operator, chart_kubeconfig
-from tests.controllers.stage import Stage, role
+from tests.controllers.sidecar import sidecars_of
+from tests.controllers.stage import Stage, container, role
 from tests.installation import helm
 
 
@@ -60,9 +61,12 @@ async def test_the_chart_installs_and_workloads_of_every_kind_start(stage):
         await stage.gang(name, 2, way)
         await stage.until(name, kind=POD_GROUPS, phase="Running", running=2)
 
+    mpirun = role(containers=[container(command=["mpirun"])])
+    async with sidecars_of(stage):
+        await stage.submit("mpi", 2, runtime="MPI", launcher=mpirun)
+        await stage.until_running("mpi", 2)
     # An API server silently drops a field whose feature it does not have.
-    await stage.submit("mpi", 2, runtime="MPI", launcher=role())
-    launcher = await eventually(lambda: stage.pod("mpi-launcher"), "launcher")
+    launcher = await stage.pod("mpi-launcher")
     assert "Always" in [each.get("restartPolicy") for each in launcher["spec"]["initContainers"]]
     budgets = await eventually(lambda: stage.list(BUDGETS), "budget")
     assert {each["spec"]["unhealthyPodEvictionPolicy"] for each in budgets} == {"AlwaysAllow"}
