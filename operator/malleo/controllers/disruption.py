@@ -8,6 +8,9 @@ TERMINATION_TAINTS = (
     "karpenter.sh/disrupted",
     "ToBeDeletedByClusterAutoscaler",
     "aws-node-termination-handler/spot-itn",
+    "aws-node-termination-handler/asg-lifecycle-termination",
+    "aws-node-termination-handler/scheduled-maintenance",
+    "cloud.google.com/impending-node-termination",
     "remediator.kubernetes.azure.com/unschedulable",
 )
 

@@ -1,18 +1,20 @@
-"""Kopf: it watches Malleo's own resources and calls these handlers, in order per object.
+"""Kopf: it calls these handlers with the events of Malleo's workloads, in order per object.
 
 They are event handlers, so Kopf stores nothing on the objects and adds no finalizer.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
+import aiohttp
 import kopf
 
+from malleo.api.model import MAX_SECONDS
 from malleo.api.objects import GROUP, VERSION
+from malleo.controllers.feed import Session
 from malleo.controllers.workloads import Kind, Workloads
 from malleo.kube.client import Client
-from malleo.kube.watch import OVERTIME_SECONDS, WATCH_SECONDS
 
 
 class _NoDiffs(kopf.DiffBaseStorage):
@@ -46,27 +48,15 @@ async def run(kube: Client, workloads: Workloads, spawned: Callable[[], None]) -
         )
 
     @kopf.on.login(registry=handlers)
-    async def login(**_: Any) -> kopf.ConnectionInfo:
-        """Kopf's own login prefers the pod's cluster to the kubeconfig's, unlike kubectl."""
-        config = kube.configuration
-        scheme, _space, token = (await kube.authorization() or "").rpartition(" ")
-        return kopf.ConnectionInfo(
-            server=str(config.host),
-            ca_path=config.ssl_ca_cert,
-            insecure=not config.verify_ssl,
-            scheme=scheme or None,
-            token=token or None,
-            certificate_path=config.cert_file,
-            private_key_path=config.key_file,
-            proxy_url=config.proxy,
-        )
+    async def login(**_: Any) -> kopf.AiohttpSession:
+        session = cast("aiohttp.ClientSession", Session(kube, workloads.feeds.values()))
+        return kopf.AiohttpSession(server="https://kubernetes", aiohttp_session=session)
 
     settings = kopf.OperatorSettings()
     settings.persistence.diffbase_storage = _NoDiffs()
     settings.posting.enabled = False
     settings.scanning.disabled = True  # it would need the right to watch all CRDs
-    settings.watching.server_timeout = WATCH_SECONDS
-    settings.watching.client_timeout = WATCH_SECONDS + OVERTIME_SECONDS
+    settings.watching.inactivity_timeout = MAX_SECONDS  # the feeds notice a silent watch
     settings.process.ultimate_exiting_timeout = None
     others = asyncio.all_tasks()
     tasks = await kopf.spawn_tasks(

@@ -12,6 +12,7 @@ from malleo.api.objects import Json
 from malleo.controllers import metrics
 from malleo.controllers.context import Context
 from malleo.controllers.elasticjob.registry import Jobs
+from malleo.controllers.feed import Feed
 from malleo.controllers.holders import Holders
 from malleo.controllers.members import GangKey
 from malleo.controllers.mirror import NameKey
@@ -20,7 +21,6 @@ from malleo.controllers.podgroup.registry import Gangs
 from malleo.controllers.reconciler import Reconciler
 from malleo.controllers.sharepod.registry import Shares
 from malleo.kube.resources import Resource
-from malleo.kube.watch import list_pages
 from malleo.scheduling.decisions import Plan
 from malleo.scheduling.workload import Workload
 
@@ -58,6 +58,7 @@ class Workloads:
         self.gangs = Gangs(context)
         self.shares = Shares(context)
         self.kinds: tuple[Kind, ...] = self.jobs, self.shares, self.gangs
+        self.feeds = {kind: Feed(context.kube, kind.resource) for kind in self.kinds}
         self._holders: Holders | None = None
         self._context = context
         self._partition = partition
@@ -89,16 +90,15 @@ class Workloads:
             reconciler.close()
 
     async def load(self) -> None:
-        """Kopf does not say when its first listing is complete, so the first plan follows this."""
+        """Takes in the workloads that exist, before the first plan. Kopf gets all later events."""
         mirror = self._context.mirror
-        listed = [
-            (kind, obj)
-            for kind in self.kinds
-            async for page in list_pages(self._context.kube, kind.resource)
-            for obj in page["items"]
-        ]
-        for kind, obj in listed:
-            self.take_in(kind, obj)
+        for feed in self.feeds.values():
+            self._context.spawn(feed.watch.run())
+        for feed in self.feeds.values():
+            await feed.watch.synced.wait()
+        for kind, feed in self.feeds.items():
+            for event in feed.drain():
+                self.take_in(kind, event["object"], event["type"] != "DELETED")
         # Only now, or a member could be told that its group does not exist.
         mirror.job_pods.changed = self._job_pods_changed
         mirror.members.changed = self._members_changed

@@ -1,83 +1,48 @@
 """Requests to the API server, as plain JSON.
 
-kubernetes-asyncio finds the cluster, authenticates and keeps the connections. Its typed models are
-bypassed: building them costs ten times as much as parsing the answer.
+kubernetes-asyncio's typed models are bypassed: building them costs ten times as much as parsing
+the answer.
 """
 
-import os
-import re
+import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import orjson
-from kubernetes_asyncio import client, config
 
 from malleo.api.objects import Json
+from malleo.kube import wire
+from malleo.kube.errors import ApiError
+from malleo.kube.login import Login
 from malleo.kube.resources import Resource
+
+__all__ = ["ApiError", "Client", "connect"]
 
 REQUEST_SECONDS = 40
 """Longer than the 30 s that a chain of admission webhooks may take."""
+MOST_RETRIES = 10
+"""Of a request that is answered with Retry-After, as in client-go."""
+LONGEST_RETRY_AFTER = 60
 
 JSON = "application/json"
 _METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
-_OVERTAKEN = re.compile("[Pp]recondition|already assigned|being deleted")
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 Body = Json | list[Json]
 
 
-class ApiError(Exception):
-    """The server refused a request, or (status 0) its answer never came."""
-
-    def __init__(self, status: int, message: str, reason: str = "") -> None:
-        super().__init__(message)
-        self.status = status
-        self.reason = reason
-
-    @property
-    def certain(self) -> bool:
-        """Whether the request surely had no effect. After a time-out or a 5xx it may have."""
-        return 400 <= self.status < 500
-
-    @property
-    def moot(self) -> bool:
-        """Whether the object is gone, replaced or bound, as opposed to a passing conflict."""
-        return self.status == 404 or (self.status == 409 and bool(_OVERTAKEN.search(str(self))))
-
-    @property
-    def transient(self) -> bool:
-        """Whether the very same request may well succeed a moment later."""
-        return not self.certain or self.status in (401, 429) or self.reason == "Conflict"
-
-
 class Client:
-    def __init__(self, configuration: client.Configuration, namespace: str) -> None:
-        self.namespace = namespace
+    def __init__(self, login: Login, session: aiohttp.ClientSession) -> None:
+        self.namespace = login.namespace
         """The one that kubectl would use."""
         self.frugal = False
         """Spares the server its warnings, and all but the metadata of a patched object."""
         self.failed: Callable[[ApiError], None] = lambda error: None
-        self.configuration = configuration
-        # aiohttp would look these up for each request, in a thread.
-        server = urlsplit(str(configuration.host))
-        if not configuration.proxy and not proxy_bypass(server.netloc):
-            configuration.proxy = getproxies().get(server.scheme)
-        configuration.trust_env = False
-        self._api = client.ApiClient(configuration)
         self.before_write: Callable[[], None] = lambda: None
         """Raises to forbid a write."""
-
-    async def close(self) -> None:
-        await self._api.close()
-
-    async def authorization(self) -> str | None:
-        """The current value of the Authorization header. Tokens are rotated while we run."""
-        token: str | None = await self.configuration.get_api_key_with_prefix("BearerToken")
-        return token
+        self._login = login
+        self._session = session
 
     async def get(self, resource: Resource, namespace: str | None, name: str) -> Json | None:
         try:
@@ -88,13 +53,11 @@ class Client:
             raise
 
     async def create(self, resource: Resource, body: Json, **query: str) -> Json:
-        self.before_write()
         path = resource.path(body["metadata"].get("namespace"))
         return await self.request("POST", path, body, **query)
 
     async def replace(self, resource: Resource, body: Json) -> Json:
         """A compare-and-swap on its resourceVersion."""
-        self.before_write()
         meta = body["metadata"]
         return await self.request("PUT", resource.path(meta.get("namespace"), meta["name"]), body)
 
@@ -102,7 +65,6 @@ class Client:
         self, resource: Resource, namespace: str, name: str, subresource: str, body: Json
     ) -> None:
         """Posts to a subresource, such as a pod's binding."""
-        self.before_write()
         await self.request("POST", resource.path(namespace, name, subresource), body)
 
     async def patch(
@@ -115,16 +77,20 @@ class Client:
         strategic: bool = False,
     ) -> Json:
         """An object is a merge patch, and a list is a JSON patch."""
-        self.before_write()
         kind = "json" if isinstance(body, list) else "strategic-merge" if strategic else "merge"
         path = resource.path(namespace, name, subresource)
         return await self._exchange("PATCH", path, body, {}, f"application/{kind}-patch+json")
+
+    async def apply_status(self, resource: Resource, body: Json, manager: str) -> None:
+        """Sets those fields of a status by server-side apply, and leaves the others as they are."""
+        meta, query = body["metadata"], {"fieldManager": manager, "force": "true"}
+        path = resource.path(meta.get("namespace"), meta["name"], "status")
+        await self._exchange("PATCH", path, body, query, "application/apply-patch+yaml")
 
     async def delete(
         self, resource: Resource, namespace: str | None, name: str, uid: str, **options: Any
     ) -> None:
         """Deletes that very object, never a namesake. One that is gone already is no error."""
-        self.before_write()
         body = {"preconditions": {"uid": uid}, **options}
         try:
             await self.request("DELETE", resource.path(namespace, name), body)
@@ -139,17 +105,15 @@ class Client:
         """The lines of a watch. Raises ApiError when nothing has come for `silence` seconds."""
         timeout = aiohttp.ClientTimeout(connect=REQUEST_SECONDS, sock_read=silence)
         async with self._open("GET", path, None, query, timeout) as response:
-            async for line in response.content:
-                if line.endswith(b"\n"):  # else the connection broke in mid-event
-                    yield orjson.loads(line)
+            async for line in wire.lines(response.content.iter_any()):
+                yield wire.loads(line)
 
     async def _exchange(
         self, method: str, path: str, body: Body | None, query: dict[str, str], content_type: str
     ) -> Json:
         timeout = aiohttp.ClientTimeout(total=REQUEST_SECONDS)
         async with self._open(method, path, body, query, timeout, content_type) as response:
-            answer: Json = orjson.loads(await response.read())
-            return answer
+            return wire.loads(await response.read())
 
     @asynccontextmanager
     async def _open(
@@ -166,35 +130,67 @@ class Client:
         if self.frugal and method in ("POST", "PATCH"):
             query = {"fieldValidation": "Ignore", **query}
             headers |= {"Accept": _METADATA_ONLY} if method == "PATCH" else {}
-        if authorization := await self.authorization():
-            headers["Authorization"] = authorization
+        data = None if body is None else orjson.dumps(body)
         try:
-            async with await self._api.rest_client.request(
-                method,
-                f"{self.configuration.host}{path}",
-                query_params=query,
-                headers=headers,
-                body=body,
-                _preload_content=False,
-                _request_timeout=timeout,
+            async with await self._send(
+                method, path, headers, params=query, data=data, timeout=timeout
             ) as response:
-                if not response.ok:
-                    self.failed(refusal := await _refusal(response))
-                    raise refusal
                 yield response
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
             cause = str(error) or "timed out"
-            self.failed(
-                silence := ApiError(0, f"no answer from {self.configuration.host}: {cause}")
-            )
+            if isinstance(error, orjson.JSONDecodeError):
+                cause = "what came is not JSON, so a proxy may have answered"
+            self.failed(silence := ApiError(0, f"no answer from {self._login.server}: {cause}"))
             raise silence from error
+
+    async def _send(
+        self, method: str, path: str, headers: dict[str, str], **options: Any
+    ) -> aiohttp.ClientResponse:
+        """Tries again with new credentials after one 401, and whenever the server says when."""
+        retries, renewed = 0, False
+        while True:
+            credentials = await self._login.credentials()
+            if credentials.authorization:
+                headers["Authorization"] = credentials.authorization
+            if method != "GET":
+                self.before_write()
+            response = await self._session.request(
+                method,
+                credentials.server + path,
+                headers=headers,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
+                **options,
+            )
+            if response.ok:
+                return response
+            async with response:
+                self.failed(refusal := await _refusal(response))
+            if response.status == 401 and not renewed:
+                self._login.expire(credentials)
+                renewed = True
+            elif (pause := _retry_after(response)) is not None and retries < MOST_RETRIES:
+                await asyncio.sleep(pause)
+                retries += 1
+            else:
+                raise refusal
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
-    if response.content_type != JSON:
-        return ApiError(response.status, (await response.text()).strip())
-    status = orjson.loads(await response.read())
-    return ApiError(response.status, status.get("message", ""), status.get("reason", ""))
+    """A proxy or a load balancer can answer with anything."""
+    text = await response.text(errors="replace")
+    with suppress(KeyError, TypeError, ValueError):
+        status = orjson.loads(text)
+        return ApiError(response.status, status["message"], status.get("reason", ""))
+    return ApiError(response.status, text.strip() or f"{response.status} {response.reason}")
+
+
+def _retry_after(response: aiohttp.ClientResponse) -> float | None:
+    seconds = response.headers.get("Retry-After", "")
+    if seconds.isdecimal() and (response.status == 429 or response.status >= 500):
+        return min(float(seconds), LONGEST_RETRY_AFTER)
+    return None
 
 
 @asynccontextmanager
@@ -202,20 +198,6 @@ async def connect(
     kubeconfig: Path | None = None, context: str | None = None
 ) -> AsyncIterator[Client]:
     """Finds the cluster as kubectl does: by a kubeconfig, else from inside a pod."""
-    configuration = client.Configuration()
-    paths = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
-    try:
-        if context or any(Path(path).is_file() for path in paths.split(os.pathsep)):
-            loader = await config.load_kube_config(paths, context, configuration)
-            namespace = (loader.current_context or {})["context"].get("namespace")
-        else:
-            config.load_incluster_config(client_configuration=configuration)
-            namespace = _OWN_NAMESPACE.read_text()
-        kube = Client(configuration, namespace or "default")
-    except Exception as error:  # a malformed kubeconfig can raise anything
-        cause = " ".join(str(error).split())
-        raise ApiError(0, f"found no cluster in {paths} or around this process: {cause}") from error
-    try:
-        yield kube
-    finally:
-        await kube.close()
+    login = await Login.find(kubeconfig, context)
+    async with aiohttp.ClientSession() as session:
+        yield Client(login, session)

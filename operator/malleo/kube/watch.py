@@ -18,6 +18,7 @@ PAGE = 500
 WATCH_SECONDS = 60
 """The server ends each watch after this long, so a longer silence means a dead connection."""
 OVERTIME_SECONDS = 15
+FORBIDDEN_SECONDS = 300
 
 
 async def list_pages(
@@ -52,6 +53,10 @@ class Watch:
         self.synced = asyncio.Event()
         self.newest = 0
         """The highest resourceVersion among the objects that it has delivered."""
+        self.optional = False
+        """Whether it counts as synced, and empty, while the server forbids it."""
+        self.outcome: Callable[[Resource, Json, Exception | None], None] = _log_failure
+        """Told after each callback whether that raised. One bad object harms only itself."""
         self._namespace = namespace
         self._kube = kube
         self._resource = resource
@@ -59,11 +64,15 @@ class Watch:
         self._deleted = deleted
         self._query = query
         self._known: dict[str, tuple[str | None, str]] = {}
+        self._uids: dict[tuple[str | None, str], str] = {}
         self._offered: set[str] = set()
         self._version: str | None = None
 
     def has_reached(self, version: int) -> bool:
         return int(self._version or 0) >= version
+
+    def uid_of(self, namespace: str | None, name: str) -> str | None:
+        return self._uids.get((namespace, name))
 
     def offer(self, obj: Json) -> None:
         """Takes in an object that was just created, unless the watch was quicker."""
@@ -82,12 +91,15 @@ class Watch:
                     self._version = None
                 if error.status != 410:
                     log.warning("watching %s: %s", self._resource.plural, error)
+                if self.optional and error.status == 403:
+                    self.synced.set()
+                    await asyncio.sleep(FORBIDDEN_SECONDS)
                 await asyncio.sleep(min(0.1 * 2**failures, 5))
                 failures = min(failures + 1, 10)
 
     async def _list(self) -> str:
         missing = set(self._known)
-        by_name = {name: uid for uid, name in self._known.items()}
+        by_name = self._uids.copy()
         async for page in list_pages(self._kube, self._resource, self._namespace, **self._query):
             version: str = page["metadata"]["resourceVersion"]
             for obj in page["items"]:
@@ -130,13 +142,23 @@ class Watch:
     def _deliver(self, kind: str, obj: Json) -> None:
         meta = obj["metadata"]
         self.newest = max(self.newest, int(meta.get("resourceVersion", 0)))
+        uid, name = meta["uid"], (meta.get("namespace"), meta["name"])
         try:
             if kind == "DELETED":
-                self._known.pop(meta["uid"], None)
-                self._offered.discard(meta["uid"])
+                self._known.pop(uid, None)
+                self._offered.discard(uid)
+                if self._uids.get(name) == uid:
+                    del self._uids[name]
                 self._deleted(obj)
             else:
-                self._known[meta["uid"]] = meta.get("namespace"), meta["name"]
+                self._known[uid], self._uids[name] = name, uid
                 self._changed(obj)
-        except Exception:  # one bad object harms only itself
-            log.exception("cannot take in %s %s", self._resource.plural, meta["name"])
+        except Exception as error:
+            self.outcome(self._resource, obj, error)
+        else:
+            self.outcome(self._resource, obj, None)
+
+
+def _log_failure(resource: Resource, obj: Json, error: Exception | None) -> None:
+    if error:
+        log.error("cannot take in %s %s", resource.plural, obj["metadata"]["name"], exc_info=error)

@@ -45,6 +45,7 @@ class Partition:
         self._gangs: dict[GangKey, Json] = {}
         self._grouped: dict[GangKey, dict[str, Json]] = {}
         """The SharePods of each group, which move with it."""
+        self._group_of: dict[str, GangKey] = {}
         self._stale_jobs: set[NameKey] = set()
         self._stale_gangs: set[GangKey] = set()
         self._sketched_at = 0.0
@@ -54,14 +55,17 @@ class Partition:
     ) -> tuple[GangKey, list[Json]] | None:
         """Returns a gang that has thereby changed controllers, with its SharePods."""
         meta = obj["metadata"]
+        if former := self._group_of.pop(meta["uid"], None):  # a deletion may come without labels
+            del self._grouped[former][meta["uid"]]
+            if not self._grouped[former]:
+                del self._grouped[former]
         if (key := gang_of(resource, obj)) is None:
             self._note_job(obj, exists and not self.routing.serves(ELASTIC_JOBS, obj))
             return None
         if resource is not POD_GROUPS and not key.lone_pod:
-            shares = self._grouped.pop(key, {}) | {meta["uid"]: obj}
-            if not exists:
-                del shares[meta["uid"]]
-            self._grouped |= {key: shares} if shares else {}
+            if exists:
+                self._grouped.setdefault(key, {})[meta["uid"]] = obj
+                self._group_of[meta["uid"]] = key
             return None
         if exists:
             self._gangs[key] = obj

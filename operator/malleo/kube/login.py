@@ -1,0 +1,128 @@
+"""Finds the cluster as kubectl does, and keeps the credentials for it fresh.
+
+kubernetes-asyncio reads the kubeconfig and runs its exec plug-in, but only when it is told to.
+"""
+
+import asyncio
+import math
+import os
+import ssl
+import time
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from kubernetes_asyncio import client, config
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+from malleo.kube.errors import ApiError
+from malleo.kube.proxies import proxy_for
+
+TOKEN_FILE_SECONDS = 60
+"""How often a pod's token is read again, since the kubelet rotates it."""
+PLUGIN_SECONDS = 300
+"""How long an exec plug-in has to answer. It may be waiting for a person to sign in."""
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    server: str
+    server_name: str | None
+    proxy: str | None
+    tls: ssl.SSLContext
+    authorization: str | None
+    expires: float
+
+
+class Login:
+    def __init__(self, loader: KubeConfigLoader | None, found: client.Configuration) -> None:
+        self._loader = loader
+        self._lock = asyncio.Lock()
+        self._credentials = self._read(found)
+        self.server = self._credentials.server
+        self.namespace: str = (
+            (loader.current_context or {})["context"].get("namespace") or "default"
+            if loader
+            else _OWN_NAMESPACE.read_text()
+        )
+        """The one that kubectl would use."""
+
+    @classmethod
+    async def find(cls, kubeconfig: Path | None, context: str | None) -> "Login":
+        """By a kubeconfig, else from inside a pod."""
+        found = client.Configuration()
+        paths = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
+        try:
+            if context or any(Path(path).is_file() for path in paths.split(os.pathsep)):
+                return cls(await config.load_kube_config(paths, context, found), found)
+            config.load_incluster_config(client_configuration=found)
+            return cls(None, found)
+        except Exception as error:  # a malformed kubeconfig can raise anything
+            message = f"found no cluster in {paths} or around this process: {_one_line(error)}"
+            raise ApiError(0, message) from error
+
+    async def credentials(self) -> Credentials:
+        if (stale := self._credentials).expires <= time.time():
+            async with self._lock:
+                if self._credentials is stale:  # else another request has renewed them meanwhile
+                    self._credentials = await self._renew()
+        return self._credentials
+
+    def expire(self, refused: Credentials) -> None:
+        """The server has answered them with 401."""
+        if self._credentials is refused:
+            self._credentials = replace(refused, expires=0)
+
+    async def _renew(self) -> Credentials:
+        found = client.Configuration()
+        try:
+            if self._loader is None:
+                config.load_incluster_config(client_configuration=found)
+            else:
+                vars(self._loader).pop("exec_plugin_expiry", None)  # or it would keep its token
+                await asyncio.wait_for(self._loader.load_and_set(found), PLUGIN_SECONDS)
+            return self._read(found)
+        except Exception as error:  # so can a plug-in's output
+            raise ApiError(401, f"cannot renew the credentials: {_one_line(error)}") from error
+
+    def _read(self, found: client.Configuration) -> Credentials:
+        expires = math.inf if self._loader else time.time() + TOKEN_FILE_SECONDS
+        if expiry := getattr(self._loader, "exec_plugin_expiry", None):
+            # A plug-in whose clock is behind would otherwise be run for every request.
+            expires = max(expiry.timestamp(), time.time() + 1)
+        proxy = found.proxy or proxy_for(str(found.host), os.environ)
+        if proxy and not proxy.startswith(("http://", "https://")):
+            raise ValueError(f"a {proxy.partition(':')[0]} proxy is not supported, only HTTP")
+        files = found.ssl_ca_cert, found.cert_file, found.key_file
+        contents = tuple(Path(file).read_bytes() for file in files if file)
+        return Credentials(
+            server=str(found.host),
+            server_name=found.tls_server_name,
+            proxy=proxy,
+            tls=_tls(*files, found.verify_ssl, contents),
+            authorization=found.api_key.get("BearerToken", "").strip() or None,
+            expires=expires,
+        )
+
+
+@lru_cache(maxsize=4)
+def _tls(
+    authority: str | None, certificate: str | None, key: str | None, verify: bool, _contents: object
+) -> ssl.SSLContext:
+    """Open connections are reused only with the same context, so it lasts until a file changes."""
+    context = ssl.create_default_context(cafile=authority)
+    # Go accepts an intermediate as the root, and the CAs of old clusters, which lack key
+    # identifiers. Python refuses the first before 3.13, and the second from then on.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if certificate:
+        context.load_cert_chain(certificate, key)
+    if not verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split()) or type(error).__name__
