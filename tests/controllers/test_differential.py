@@ -10,6 +10,7 @@ from collections import Counter
 from contextlib import asynccontextmanager
 
 from malleo.controllers import lookups
+from malleo.controllers.disruption import Disruption
 from malleo.controllers.mirror import Mirror
 from malleo.kube.events import Recorder
 from malleo.kube.resources import CLAIMS, NODES, PODS, VOLUMES
@@ -133,7 +134,7 @@ class Dice(random.Random):
 @asynccontextmanager
 async def mirrored(kube):
     ledger = Ledger()
-    mirror = Mirror(kube, ledger, "malleo-system", Recorder(kube))
+    mirror = Mirror(kube, ledger, "malleo-system", Recorder(kube), Disruption())
     async with asyncio.TaskGroup() as group:
         watches = [group.create_task(watch.run()) for watch in mirror.watches]
         await mirror.synced()

@@ -265,7 +265,8 @@ async def test_a_pin_that_can_never_be_honoured_closes_no_node(stage):
 async def test_a_pod_that_needs_kube_scheduler_is_told_to_use_the_gate(stage, direct):
     await stage.add_node()
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "9Gi"}}}
-    await stage.add("PersistentVolumeClaim", "data", claim)
+    exclusive = {"accessModes": ["ReadWriteOncePod"], "volumeName": "disk"}
+    await stage.add("PersistentVolumeClaim", "data", claim | exclusive)
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     await direct.pod("alone", None, volumes=volumes)
     await direct.until_told("alone", f"with the scheduling gate {GATE}")

@@ -13,6 +13,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Malleo's requests to the API server keep failing.
+      - alert: MalleoSetsObjectsAside
+        expr: sum by (kind) (malleo_set_aside_objects) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Malleo cannot handle a {{ $labels.kind }}. See the Events with the reason SetAside.
+      - alert: MalleoSeesMostNodesDown
+        expr: malleo_node_outage == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Most nodes are not ready, so Malleo moves no job off them. Delete any that are dead.
       - alert: MalleoRescalesFail
         expr: sum(increase(malleo_rescale_seconds_count{outcome="Failed"}[30m])) > 2
         labels: {severity: warning}

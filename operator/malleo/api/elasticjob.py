@@ -8,6 +8,7 @@ from pydantic import Field
 from malleo.api.charm import Charm
 from malleo.api.gpu import Gpu
 from malleo.api.model import (
+    MAX_PODS,
     AbsolutePath,
     Model,
     PodTemplate,
@@ -19,7 +20,7 @@ from malleo.api.model import (
 )
 from malleo.api.mpi import Mpi
 from malleo.api.placing import GangSpec
-from malleo.api.workload import FIXED_FIELDS, MAX_PODS
+from malleo.api.workload import FIXED_FIELDS
 
 Replicas = Annotated[int, Field(ge=1, le=MAX_PODS)]
 

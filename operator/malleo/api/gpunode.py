@@ -1,10 +1,8 @@
 """GPUNode: one node's GPUs, as its agent reports them."""
 
-from datetime import datetime
-
 from pydantic import Field
 
-from malleo.api.model import Model, Status
+from malleo.api.model import Model, Status, Time
 
 STALE_SECONDS = 120
 """A node whose heartbeat is older takes no new shares."""
@@ -32,5 +30,5 @@ class DeviceStatus(Model):
 class GpuNodeStatus(Status):
     devices: list[DeviceStatus] = Field(default=[], max_length=256)
     """The node's GPUs."""
-    heartbeat_time: datetime | None = None
+    heartbeat_time: Time | None = None
     """When the agent last reported. After two minutes, the node takes no new shares."""

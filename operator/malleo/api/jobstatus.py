@@ -1,12 +1,11 @@
 """ElasticJob: the status. It is also all that a new operator knows of what the last one began."""
 
-from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
 from pydantic import Field
 
-from malleo.api.model import Model
+from malleo.api.model import Count, Model, Size, Time
 from malleo.api.workload import WorkloadStatus
 
 KEPT_RESCALES = 10
@@ -41,20 +40,20 @@ class Stage(Model):
 
 
 class Rescale(Model):
-    from_replicas: int
+    from_replicas: Size
     """The size before."""
-    to_replicas: int
+    to_replicas: Size
     """The size that was aimed at."""
     cause: Cause
     """MakeRoom for another workload, FreeRoom to grow into, the owner's Edit or Suspend,
     Preempt, or Evacuate a node. With a toReplicas of 0, the job saves and stops."""
     beneficiary: str | None = None
     """With MakeRoom and Preempt, the workload that the room is for, as NAMESPACE/NAME."""
-    start_time: datetime
+    start_time: Time
     """When it was decided."""
-    request_time: datetime | None = None
+    request_time: Time | None = None
     """When the application could be asked: for a growth, once the new workers had started."""
-    confirm_time: datetime | None = None
+    confirm_time: Time | None = None
     """When the application confirmed its size."""
     duration_seconds: float | None = None
     """From the decision until the last pod had come or gone."""
@@ -80,38 +79,38 @@ class Rescale(Model):
 class JobStatus(WorkloadStatus):
     phase: Phase = Phase.PENDING
     """Where the job is in its life."""
-    replicas: int = 0
+    replicas: Size = 0
     """The number of workers that the application runs on."""
-    target_replicas: int = 0
+    target_replicas: Size = 0
     """The number of workers that it is meant to run on."""
-    firm_replicas: int | None = None
+    firm_replicas: Size | None = None
     """The least that it can be shrunk to. A raised minimum must be within its queue's guarantee."""
-    start_time: datetime | None = None
+    start_time: Time | None = None
     """When it was first admitted, or first after a suspension."""
-    completion_time: datetime | None = None
+    completion_time: Time | None = None
     """When it succeeded or failed."""
-    settled_time: datetime | None = None
+    settled_time: Time | None = None
     """When the rescale gap last began."""
     rescale: Rescale | None = None
     """The rescale under way."""
     rescales: list[Rescale] = Field(default=[], max_length=KEPT_RESCALES)
     """The last few rescales, oldest first."""
-    run: int = 0
+    run: Count = 0
     """Counts the times that the job has given back all its pods. Pods carry their run's number."""
-    epoch: int = 0
+    epoch: Count = 0
     """The number of the newest request to the launcher."""
-    failures: int = 0
+    failures: Count = 0
     """How often the program has failed. The job fails when this exceeds backoffLimit."""
     counted_pods: list[str] = Field(default=[])
     """The UIDs of failed or lost workers that have been counted and not yet replaced."""
-    restarts: dict[str, int] | None = None
+    restarts: dict[str, Count] | None = None
     """How often it, or workers of a Plain job, had to start again, by cause: Failure, Silence,
     Evacuation, PodLoss, NodeLoss or Preemption."""
     restarting: bool | None = None
     """Whether it was disrupted and has not run since. It goes before new work."""
-    drain_time: datetime | None = None
+    drain_time: Time | None = None
     """Since when some of its pods have been on a node that is cordoned or going."""
-    inquest_time: datetime | None = None
+    inquest_time: Time | None = None
     """When its launcher failed, while it is not yet known whether a node's death was the cause."""
 
     @property

@@ -1,15 +1,41 @@
 """What all of Malleo's resources are built from."""
 
+import time
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
 from malleo.api.objects import Json
 
 MAX_MESSAGE = 2048
 MAX_SECONDS = 10**9
+SET_ASIDE = "SetAside"
+"""The condition of an object that the operator has failed to handle, and leaves alone."""
+
+
+def _plausible_time(value: datetime) -> datetime:
+    if value.tzinfo is None or not 0 <= value.timestamp() <= time.time() + 86_400:
+        raise ValueError("it is before 1970, or more than a day ahead")
+    return value
+
+
+def _within(most: int) -> AfterValidator:
+    def check(value: int) -> int:
+        if not 0 <= value <= most:
+            raise ValueError(f"it is not between 0 and {most}")
+        return value
+
+    return AfterValidator(check)
+
+
+MAX_PODS = 10_000
+
+# For statuses. These bounds are not in the schemas, so `Status.read` applies them.
+Time = Annotated[datetime, AfterValidator(_plausible_time)]
+Count = Annotated[int, _within(2**53)]
+Size = Annotated[int, _within(MAX_PODS)]
 
 Seconds = Annotated[int, Field(ge=0, le=MAX_SECONDS)]
 PositiveSeconds = Annotated[int, Field(ge=1, le=MAX_SECONDS)]
@@ -83,7 +109,7 @@ class Condition(Model):
     """Why, in one word for programs."""
     message: str
     """Why, for people."""
-    last_transition_time: datetime
+    last_transition_time: Time
     """When its status last changed."""
     observed_generation: int | None = None
     """The generation of the spec that it is about."""
@@ -97,6 +123,24 @@ class Status(Model):
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
     """The standard conditions."""
+
+    @classmethod
+    def read(cls, obj: Json) -> Self:
+        """An object's status, without the fields and list items that no operator can have written.
+
+        A restore from a backup, a script or a wrong clock can put anything there that the schema
+        allows. The condition SetAside goes too, since whoever reads the status is trying again.
+        """
+        stored = dict(obj.get("status") or {})
+        stored["conditions"] = [c for c in stored.get("conditions", ()) if c["type"] != SET_ASIDE]
+        try:
+            return cls.model_validate(stored)
+        except ValidationError as error:
+            faults = {fault["loc"][:2] for fault in error.errors()}
+        for name in {str(fault[0]) for fault in faults}:
+            if isinstance(value := stored.pop(name), list) and (name,) not in faults:
+                stored[name] = [item for n, item in enumerate(value) if (name, n) not in faults]
+        return cls.model_validate(stored)
 
     def condition(self, kind: str) -> Condition | None:
         return next((c for c in self.conditions if c.type == kind), None)

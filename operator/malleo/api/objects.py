@@ -41,6 +41,12 @@ def owner_of(obj: Json, kind: str) -> Json | None:
     return owner if owner and (owner["apiVersion"], owner["kind"]) == (API_VERSION, kind) else None
 
 
+def share_pod_of(pod: Json) -> Json | None:
+    """Anyone can copy an owner reference, but only one pod can have the SharePod's name."""
+    owner = owner_of(pod, "SharePod")
+    return owner if owner and owner["name"] == pod["metadata"]["name"] else None
+
+
 def user_of(obj: Json) -> str | None:
     user: str | None = (obj["metadata"].get("labels") or {}).get(USER_LABEL)
     return user

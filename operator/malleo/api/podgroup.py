@@ -1,13 +1,12 @@
 """PodGroup: pods that others make, started whole or not at all."""
 
-from datetime import datetime
 from enum import StrEnum
 
 from pydantic import Field
 
-from malleo.api.model import PositiveSeconds, fixed, validations
+from malleo.api.model import MAX_PODS, Count, PositiveSeconds, Time, fixed, validations
 from malleo.api.placing import GangSpec
-from malleo.api.workload import FIXED_FIELDS, MAX_PODS, WorkloadStatus
+from malleo.api.workload import FIXED_FIELDS, WorkloadStatus
 
 
 class GroupSpec(GangSpec):
@@ -36,9 +35,9 @@ class GroupStatus(WorkloadStatus):
     """Members that have succeeded and still exist."""
     failed: int = 0
     """Members that have failed and still exist."""
-    credited: int = 0
+    credited: Count = 0
     """Members of the present gang that have succeeded. They go on counting towards minMember."""
-    incomplete_time: datetime | None = None
+    incomplete_time: Time | None = None
     """Since when it has held room without being whole."""
     evicting: list[str] = Field(default=[])
     """The UIDs of members that are being evicted."""

@@ -1,10 +1,7 @@
 """The fields that every kind of workload has."""
 
-from datetime import datetime
+from malleo.api.model import Count, Model, ObjectName, PositiveSeconds, Status, Time
 
-from malleo.api.model import Model, ObjectName, PositiveSeconds, Status
-
-MAX_PODS = 10_000
 FIXED_FIELDS = ("priorityClassName", "queue", "preemptible")
 
 
@@ -36,7 +33,7 @@ class WorkloadStatus(Status):
     """The value of its PriorityClass."""
     queue: str | None = None
     """The Queue that it counts in."""
-    setbacks: int = 0
+    setbacks: Count = 0
     """Losses, failed starts and failed rescales in a row. Each doubles the pause that follows."""
-    retry_time: datetime | None = None
+    retry_time: Time | None = None
     """When that pause ends."""

@@ -57,6 +57,10 @@ def operator(
     node_loss_seconds: Annotated[
         int, Option(min=0, help="How long a node may be not ready before its pods are given up.")
     ] = 30,
+    reclaim_grace_seconds: Annotated[
+        int,
+        Option(min=1, help="How long a borrower may take to save, and to stop, for a guarantee."),
+    ] = 600,
     image: Annotated[
         str | None,
         Option(help="Malleo's image, for launchers' sidecars and to enforce GPU shares."),
@@ -107,7 +111,10 @@ def operator(
         policy=POLICIES[policy](starvation_seconds, blend(_weights(score or [], SCORES))),
         binding=Binding(binding),
         disruption=Disruption(
-            tuple(termination_taint or TERMINATION_TAINTS), drain_hold_seconds, node_loss_seconds
+            tuple(termination_taint or TERMINATION_TAINTS),
+            drain_hold_seconds,
+            node_loss_seconds,
+            reclaim_grace_seconds,
         ),
         installation=Installation(
             image=image,

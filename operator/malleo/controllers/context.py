@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
+from malleo.controllers.aside import SetAside
 from malleo.controllers.binding import Binding
 from malleo.controllers.disruption import Disruption
 from malleo.controllers.dryrun import DryRuns
@@ -24,6 +25,7 @@ class Context:
     kube: Client
     http: aiohttp.ClientSession
     events: Recorder
+    aside: SetAside
     ledger: Ledger
     mirror: Mirror
     dry_runs: DryRuns

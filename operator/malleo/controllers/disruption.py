@@ -1,8 +1,6 @@
-"""What an administrator sets about nodes that go."""
+"""What an administrator sets about nodes that go, and about room that is taken back."""
 
 from dataclasses import dataclass
-
-from malleo.scheduling.cluster import Node
 
 TERMINATION_TAINTS = (
     "karpenter.sh/disrupted",
@@ -20,9 +18,4 @@ class Disruption:
     termination_taints: tuple[str, ...] = TERMINATION_TAINTS
     drain_hold_seconds: float = 600
     node_loss_seconds: float = 30
-
-    def lost_at(self, node: Node | None) -> float | None:
-        """From when the pods on it are given up. None while it is ready."""
-        if node is None:
-            return 0
-        return None if node.ready else node.unready_since + self.node_loss_seconds
+    reclaim_grace_seconds: float = 600

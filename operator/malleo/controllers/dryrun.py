@@ -4,8 +4,10 @@ import asyncio
 import copy
 import time
 from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple
 
 from malleo.api.objects import Json
+from malleo.controllers.binding import Binding, bind, needs_scheduler
 from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import PODS
 
@@ -18,19 +20,28 @@ def exceeds_quota(error: ApiError) -> bool:
     return error.status == 403 and "exceeded quota" in str(error)
 
 
+class Rehearsal(NamedTuple):
+    pod: Json
+    forbids_node_name: bool = False
+    """Whether admission lets it in only without a nodeName, for kube-scheduler to bind."""
+
+
 class DryRuns:
     """Jobs with the same template share one request. Refusals are never kept."""
 
-    def __init__(self, kube: Client) -> None:
+    def __init__(self, kube: Client, binding: Binding, nodes: Iterable[str]) -> None:
+        """`nodes` is a live view of their names."""
         self._kube = kube
-        self._answers: dict[Hashable, tuple[float, asyncio.Task[Json]]] = {}
+        self._binding = binding
+        self._nodes = nodes
+        self._answers: dict[Hashable, tuple[float, asyncio.Task[Rehearsal]]] = {}
 
-    async def admitted(self, key: Hashable, build: Callable[[], Json]) -> Json:
+    async def admitted(self, key: Hashable, build: Callable[[], Json]) -> Rehearsal:
         now = time.monotonic()
         while self._answers and next(iter(self._answers.values()))[0] < now - FRESH_SECONDS:
             del self._answers[next(iter(self._answers))]
         if key not in self._answers:
-            self._answers[key] = now, asyncio.create_task(self._attempt(build()))
+            self._answers[key] = now, asyncio.create_task(self._rehearse(build()))
         try:
             return await asyncio.shield(self._answers[key][1])
         except ApiError:
@@ -42,8 +53,25 @@ class DryRuns:
         try:
             await self._attempt({**template, "metadata": template.get("metadata", {}) | metadata})
         except ApiError as error:
+            if error.transient:
+                raise
             return str(error)
         return "a field is null or of the wrong type"
+
+    async def _rehearse(self, pod: Json) -> Rehearsal:
+        """The pod goes as the real one will, since a policy can forbid setting a nodeName."""
+        if self._binding is not Binding.DIRECT or needs_scheduler(pod) or "nodeName" in pod["spec"]:
+            return Rehearsal(await self._attempt(pod))
+        bound = {**pod, "spec": {**pod["spec"]}}
+        bind(bound, next(iter(self._nodes), "node"), Binding.DIRECT)
+        try:
+            admitted = await self._attempt(bound)
+        except ApiError as error:
+            if error.transient or exceeds_quota(error):
+                raise
+            return Rehearsal(await self._attempt(pod), forbids_node_name=True)
+        admitted["spec"].pop("nodeName", None)
+        return Rehearsal(admitted)
 
     async def _attempt(self, pod: Json) -> Json:
         # Under its own name it would collide with the real one.

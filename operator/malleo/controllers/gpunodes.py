@@ -21,7 +21,7 @@ class GpuNodes:
         name, uid = obj["metadata"]["name"], obj["metadata"]["uid"]
         kind = {"apiVersion": API_VERSION, "kind": "GPUNode"}
         self.references[name] = {**kind, "name": name, "uid": uid}
-        self._count(name, GpuNodeStatus.model_validate(obj.get("status", {})))
+        self._count(name, GpuNodeStatus.read(obj))
 
     def remove(self, obj: Json) -> None:
         self.references.pop(obj["metadata"]["name"], None)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from malleo.api.gpu import DEVICE_ANNOTATION
-from malleo.api.objects import NODE_ANNOTATION, Json, owner_of
+from malleo.api.objects import NODE_ANNOTATION, Json, owner_of, share_pod_of
 from malleo.api.sharepod import SharePhase
 from malleo.controllers import podstatus
 from malleo.controllers.translate import timestamp
@@ -39,7 +39,7 @@ class Holder:
 
 
 def shared_pod(pod: Json) -> SharedPod | None:
-    if (owner := owner_of(pod, "SharePod")) is None or owner["name"] != pod["metadata"]["name"]:
+    if (owner := share_pod_of(pod)) is None:
         return None
     meta, phase = pod["metadata"], pod.get("status", {}).get("phase", "Pending")
     annotations = meta.get("annotations", {})
@@ -69,7 +69,8 @@ def holder(pod: Json, namespace: str) -> Holder | None:
     if status.get("phase") in ("Succeeded", "Failed"):
         failure = failure or "has ended"
     elif not device:
-        failure = failure or podstatus.stuck(pod) or podstatus.failure(pod)
+        lasts = podstatus.patience(pod) == podstatus.LASTING_SECONDS
+        failure = failure or (podstatus.stuck(pod) if lasts else None) or podstatus.failure(pod)
     return Holder(
         uid=meta["uid"],
         name=meta["name"],

@@ -5,7 +5,6 @@ one reconciler does the writes for all nodes.
 """
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -23,8 +22,6 @@ from malleo.scheduling.cluster import Seat
 from malleo.scheduling.devices import is_unnamed
 from malleo.scheduling.sharing import can_take
 from malleo.scheduling.workload import Workload
-
-log = logging.getLogger(__name__)
 
 START_SECONDS = 60
 """The agent has brought the image to the node already."""
@@ -50,12 +47,6 @@ class Holders(Reconciler):
                 self._lose(holder, why)
         self._context.ledger_changed()
         self.wake()
-
-    def record_event(self, reason: str, message: str, warning: bool = False) -> None:
-        log.warning("%s: %s", reason, message)
-
-    def _gone(self) -> None:
-        raise AssertionError("it has no object")
 
     def _count(self, holder: Holder) -> str | None:
         """Notes what it holds, or says why it cannot hold that."""

@@ -1,13 +1,16 @@
 """The pods of ElasticJobs, each reduced to what it means for its job."""
 
-from dataclasses import dataclass
+import math
+import re
+import time
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from malleo.api import objects
 from malleo.api.objects import Json
 from malleo.controllers import podstatus
 from malleo.controllers.translate import timestamp
-from malleo.runtimes.job import LAUNCHER
+from malleo.runtimes.job import DO_NOT_DISRUPT, split_pod_name, stem_of
 
 
 class State(Enum):
@@ -42,6 +45,23 @@ class JobPod:
     """Whether a container runs that will not stop by itself when the main one has."""
     refused: bool = False
     """Whether it is pinned, and kube-scheduler will not bind it."""
+    keeps_node: bool = False
+    """Whether it has Karpenter's annotation against eviction."""
+    patience: float | None = None
+    """While it is stuck, for how long its latest error is worth waiting out."""
+    stuck_at: float = math.inf
+    """When its gang stops waiting for it."""
+
+    def following(self, old: "JobPod | None") -> "JobPod":
+        """With what only the earlier versions of the pod have shown."""
+        if old and old.state in (State.SUCCEEDED, State.FAILED):  # deleting it changes no outcome
+            return replace(self, state=old.state, detail=old.detail)
+        if self.state is not State.STUCK:
+            return self
+        if old and old.state is State.STUCK and self.patience in (None, old.patience):
+            return replace(self, patience=old.patience, stuck_at=old.stuck_at)
+        patience = self.patience or podstatus.UNCLEAR_SECONDS
+        return replace(self, patience=patience, stuck_at=time.time() + patience)
 
     @property
     def terminating(self) -> bool:
@@ -57,10 +77,10 @@ def parse(pod: Json) -> JobPod | None:
     meta, status = pod["metadata"], pod.get("status", {})
     if (owner := objects.owner_of(pod, "ElasticJob")) is None:
         return None
-    # By the name, since that cannot be edited as a label can.
-    suffix = meta["name"].rpartition("-")[2]
+    # Anyone can copy an owner reference, but only one pod can have the member's name.
+    stem, member = split_pod_name(meta["name"]) or (None, 0)
     run = meta.get("annotations", {}).get(objects.RUN_ANNOTATION, "")
-    if not run.isdecimal() or not (suffix == "launcher" or suffix.isdecimal()):
+    if stem != stem_of(owner["name"]) or not re.fullmatch("[0-9]{1,20}", run):
         return None
     state, detail = _judge(pod)
     return JobPod(
@@ -69,12 +89,14 @@ def parse(pod: Json) -> JobPod | None:
         job_name=owner["name"],
         job_uid=owner["uid"],
         run=int(run),
-        member=LAUNCHER if suffix == "launcher" else int(suffix),
+        member=member,
         created=timestamp(meta["creationTimestamp"]),
         node=pod["spec"].get("nodeName"),
         address=status.get("podIP"),
         state=state,
         detail=detail,
+        keeps_node=DO_NOT_DISRUPT in meta["annotations"],
+        patience=podstatus.patience(pod) if state is State.STUCK else None,
         refused=podstatus.is_unschedulable(pod),
         grace=meta.get("deletionGracePeriodSeconds", 0) if "deletionTimestamp" in meta else None,
         busy=pod["spec"].get("activeDeadlineSeconds") != 1

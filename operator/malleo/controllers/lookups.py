@@ -10,8 +10,12 @@ from malleo.controllers.mirror import Mirror
 from malleo.scheduling.devices import WHOLE_GPU
 from malleo.scheduling.ledger import Ledger
 from malleo.scheduling.queues import NO_QUEUE
+from malleo.scheduling.selectors import NodeSelector
 from malleo.scheduling.shapes import Shape
 from malleo.scheduling.workload import Reason, Wait
+
+MOST_RULES = 1000
+"""Each is checked for each node, so one pod with tens of thousands would stall every plan."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,20 +46,37 @@ def queue(ledger: Ledger, namespace: str, wanted: str | None) -> tuple[str, Wait
     return name, None
 
 
-def needs(mirror: Mirror, pod: Json) -> PodNeeds:
-    shape, delegated, missing = translate.shape(pod), needs_scheduler(pod), None
+def needs(mirror: Mirror, pod: Json, owner: str | None = None) -> PodNeeds:
+    """`owner` is the UID of the pod's controller."""
+    namespace = pod["metadata"]["namespace"]
+    shape = replace(translate.shape(pod), refused_on=mirror.refusals.of(namespace, owner))
+    delegated, missing, reach = needs_scheduler(pod), None, list[NodeSelector]()
     for volume in pod["spec"].get("volumes") or ():
+        if source := volume.get("ephemeral"):
+            reach += volumes.reach(mirror, volumes.claim_from(mirror, namespace, source))
         if not (source := volume.get("persistentVolumeClaim")):
             continue
         name = source["claimName"]
-        claim = mirror.claims.get(pod["metadata"]["namespace"], name)
+        claim = mirror.claims.get(namespace, name)
         if claim is None or "deletionTimestamp" in claim["metadata"]:
             missing = Wait(Reason.NOT_FOUND, f'there is no PersistentVolumeClaim "{name}"')
             continue
-        shape = replace(shape, volume_affinity=shape.volume_affinity + volumes.reach(mirror, claim))
+        if volumes.awaits_volume(mirror, claim):
+            missing = Wait(
+                Reason.NOT_FOUND, f'the PersistentVolumeClaim "{name}" has no volume yet'
+            )
+        reach += volumes.reach(mirror, claim)
         exclusive = "ReadWriteOncePod" in claim["spec"]["accessModes"]
         delegated |= exclusive or not volumes.bound_volume(mirror, claim)
-    return PodNeeds(shape, delegated, _bad_share(pod, shape) or missing)
+    shape = replace(shape, volume_affinity=tuple(dict.fromkeys(reach)))
+    return PodNeeds(shape, delegated, _too_intricate(shape) or _bad_share(pod, shape) or missing)
+
+
+def _too_intricate(shape: Shape) -> Wait | None:
+    if (count := shape.rule_count) <= MOST_RULES:
+        return None
+    what = "selector requirements, affinity terms, tolerations, host ports and resources"
+    return Wait(Reason.INVALID_TEMPLATE, f"a pod has {count} {what}; the limit is {MOST_RULES}")
 
 
 def _bad_share(pod: Json, shape: Shape) -> Wait | None:

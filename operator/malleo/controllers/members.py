@@ -20,7 +20,7 @@ class GangKey(NamedTuple):
     @property
     def uid(self) -> str:
         """Its name in the ledger."""
-        return f"gang:{self.namespace}:{self.lone_pod or self.group}"
+        return f"gang:{self.namespace}:{self.group}" + f":{self.lone_pod}" * bool(self.lone_pod)
 
 
 class Spot(NamedTuple):
@@ -82,7 +82,7 @@ def key_of(pod: Json) -> GangKey | None:
     meta = pod["metadata"]
     if group := meta.get("labels", {}).get(objects.GROUP_LABEL):
         return GangKey(meta["namespace"], group)
-    if owner := objects.owner_of(pod, "SharePod"):
+    if owner := objects.share_pod_of(pod):
         return GangKey(meta["namespace"], meta["name"], owner["uid"])
     if _asks(pod) or objects.NODE_ANNOTATION in meta.get("annotations", ()):
         return GangKey(meta["namespace"], meta["name"], meta["uid"])
@@ -115,7 +115,7 @@ def parse(pod: Json) -> Member:
         may_preempt=spec.get("preemptionPolicy") != "Never",
         manifest=_without_noise(pod) if stage is Stage.WAITING else None,
         device=meta.get("annotations", {}).get(DEVICE_ANNOTATION),
-        of_share_pod=objects.owner_of(pod, "SharePod") is not None,
+        of_share_pod=objects.share_pod_of(pod) is not None,
         refused=stage is Stage.PLACED and podstatus.is_unschedulable(pod),
     )
 
@@ -142,7 +142,7 @@ def unmade(
 
 def is_placed_by_malleo(pod: Json) -> bool:
     pinned = objects.NODE_ANNOTATION in pod["metadata"].get("annotations", ())
-    return pinned or _asks(pod) or objects.owner_of(pod, "SharePod") is not None
+    return pinned or _asks(pod) or objects.share_pod_of(pod) is not None
 
 
 def gates_of(pod: Json) -> set[str]:

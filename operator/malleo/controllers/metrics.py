@@ -21,6 +21,8 @@ WAITING = Gauge("malleo_waiting_workloads", "Those that the planner holds back."
 ALLOCATABLE = Gauge("malleo_allocatable", "The nodes' cores, bytes or GPUs.", ["resource"])
 ALLOCATED = Gauge("malleo_allocated", "What all pods on them request.", ["resource"])
 QUEUE_SHARE = Gauge("malleo_queue_share_ratio", "A Queue's dominant share.", ["queue"])
+SET_ASIDE = Gauge("malleo_set_aside_objects", "Those that the operator cannot handle.", ["kind"])
+OUTAGE = Gauge("malleo_node_outage", "1 while most nodes are not ready, and no pod is given up.")
 API_ERRORS = Counter("malleo_api_errors", "Requests to the API server that failed.", ["cause"])
 EVICTIONS = Counter("malleo_evictions", "Workloads that were evicted for another.")
 CONFLICTS = Counter("malleo_partition_conflicts", "Placements lost to another partition.")
@@ -48,6 +50,13 @@ _CAUSES = {0: "no_answer", 401: "denied", 403: "denied", 409: "conflict", 429: "
 def count_error(error: ApiError) -> None:
     if error.status != 404:  # that is how it learns what exists
         API_ERRORS.labels(_CAUSES.get(error.status, "refused" if error.certain else "server")).inc()
+
+
+def observe_trouble(set_aside: Mapping[str, int], outage: bool) -> None:
+    SET_ASIDE.clear()
+    for kind in {"ElasticJob", "PodGroup", "SharePod", *set_aside}:
+        SET_ASIDE.labels(kind).set(set_aside.get(kind, 0))
+    OUTAGE.set(outage)
 
 
 def observe(ledger: Ledger, phases: Mapping[str, int]) -> None:

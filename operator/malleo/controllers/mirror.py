@@ -1,27 +1,36 @@
 """Keeps the ledger, and the few other facts that reconcilers need, current with the cluster."""
 
 import asyncio
-from collections.abc import Callable, Container
+import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from malleo.api.gpu import DEVICE_ANNOTATION
 from malleo.api.objects import COST_ANNOTATION, NODE_ANNOTATION, QUEUE_LABEL, Json, owner_of
 from malleo.controllers import gpupods, jobpods, members, placeholderpods, translate
+from malleo.controllers.disruption import Disruption
 from malleo.controllers.gpunodes import GpuNodes
 from malleo.controllers.gpupods import Holder, SharedPod
-from malleo.controllers.jobpods import JobPod, State
+from malleo.controllers.jobpods import JobPod
 from malleo.controllers.members import GangKey, Member
+from malleo.controllers.namesakes import Namesakes
+from malleo.controllers.nodeloss import NodeLoss
 from malleo.controllers.placeholderpods import Placeholder
+from malleo.controllers.refusals import Refusals
 from malleo.controllers.stores import PodIndex, Store
+from malleo.controllers.terminating import Terminating
 from malleo.kube import resources
 from malleo.kube.client import Client
 from malleo.kube.events import Recorder
 from malleo.kube.watch import Watch
+from malleo.runtimes.job import private_name_of
+from malleo.scheduling.cluster import Node
 from malleo.scheduling.devices import is_unnamed
 from malleo.scheduling.ledger import Ledger
+from malleo.scheduling.shapes import Footprint
 
-OVERDUE_SECONDS = 30
-"""How long after its grace period a terminating pod is still expected to go."""
+WHOLE_NODE = {"pods": 10**6}
+"""What a pod is taken to request if that cannot be read."""
 
 NameKey = tuple[str, str]
 """A namespace and a name."""
@@ -34,9 +43,13 @@ class Mirror:
         ledger: Ledger,
         namespace: str,
         events: Recorder,
-        termination_taints: Container[str] = (),
+        disruption: Disruption,
     ) -> None:
-        self._termination_taints = termination_taints
+        self._termination_taints = disruption.termination_taints
+        self.node_loss = NodeLoss(disruption.node_loss_seconds)
+        self.terminating = Terminating(disruption.reclaim_grace_seconds)
+        self.refusals = Refusals(lambda namespace: self.setting_changed(namespace))
+        self.namesakes = Namesakes()
         self.node_troubled: Callable[[str], None] = lambda name: None
         """It has gone, or its readiness, cordon or taints have changed."""
         self._events = events
@@ -53,6 +66,10 @@ class Mirror:
         self.claims = Store(self._setting_changed)
         self.storage_classes = Store(self._setting_changed)
         self.volumes = Store(self._volume_changed)
+        self.csi_drivers = Store(self._setting_changed)
+        self.storage_capacities = Store(self._capacity_changed)
+        self.minding_capacity: set[str] = set()
+        """The namespaces with a workload whose nodes have depended on those."""
         self._ledger = ledger
         self.queues = Store(lambda queue: self.ledger_changed())
         self.job_pods = PodIndex[NameKey, JobPod]()
@@ -66,16 +83,32 @@ class Mirror:
         self.sharers: dict[str, NameKey] = {}
         """The names of all pods that are on a shared GPU, by UID."""
         self.gpu_nodes = GpuNodes(ledger, lambda: self.ledger_changed())
-        self.own_budgets: dict[str, tuple[str, int]] = {}
-        """By job's UID: its budget's, and how many pods that holds."""
-        self._budget_owners: dict[str, str] = {}
+        self.own_budgets: dict[NameKey, tuple[str, int]] = {}
+        """By a job's namespace and UID: its budget's UID, and how many pods that holds."""
+        self._budget_owners: dict[str, NameKey] = {}
         self.intruders: set[str] = set()
         """Pods that a former leader's last requests have put on a node with no room for them."""
-        self._expected: set[str] = set()
+        self._expected: dict[str, NameKey] = {}
 
         self.pods = Watch(kube, resources.PODS, self._pod, self._pod_gone)
+        # Rights that were written by hand for an older release may not allow these.
+        optional = [
+            Watch(
+                kube, resources.SERVICES, self.namesakes.see_service, self.namesakes.service_gone
+            ),
+            Watch(kube, resources.CSI_DRIVERS, self.csi_drivers.put, self.csi_drivers.remove),
+            Watch(
+                kube,
+                resources.STORAGE_CAPACITIES,
+                self.storage_capacities.put,
+                self.storage_capacities.remove,
+            ),
+        ]
+        for watch in optional:
+            watch.optional = True
         self.watches = [
             self.pods,
+            *optional,
             Watch(kube, resources.NODES, self._node, self._node_gone),
             Watch(kube, resources.NAMESPACES, self._namespace, self._namespace_gone),
             Watch(kube, resources.QUOTAS, self._quota, self._quota_gone),
@@ -99,7 +132,7 @@ class Mirror:
 
     def expect(self, gang: GangKey, member: Member) -> None:
         """Adds a member that stands for a pod until its maker has made it."""
-        self._expected.add(member.uid)
+        self._expected[member.uid] = gang.namespace, member.name
         self.members.put(gang, member.uid, member)
 
     def expects(self, uid: str) -> bool:
@@ -107,7 +140,7 @@ class Mirror:
 
     def expect_no_more(self, uid: str) -> None:
         if uid in self._expected:
-            self._expected.remove(uid)
+            del self._expected[uid]
             self.members.remove(uid)
 
     def _setting_changed(self, obj: Json) -> None:
@@ -116,7 +149,32 @@ class Mirror:
     def _volume_changed(self, volume: Json) -> None:
         self.setting_changed(volume.get("spec", {}).get("claimRef", {}).get("namespace"))
 
+    def _capacity_changed(self, _capacity: Json) -> None:
+        for namespace in self.minding_capacity:
+            self.setting_changed(namespace)
+
     def _pod(self, pod: Json) -> None:
+        try:
+            self._read_pod(pod)
+        except Exception:
+            self._hold_room(pod)
+            raise
+        finally:
+            self.ledger_changed()
+
+    def _hold_room(self, pod: Json) -> None:
+        """A pod that cannot be read still runs on its node."""
+        meta = pod["metadata"]
+        if _has_ended(pod):
+            self._ledger.remove_pod(meta["uid"])
+        elif node := pod["spec"].get("nodeName"):
+            try:
+                footprint = translate.footprint(pod)
+            except Exception:
+                footprint = Footprint(meta["namespace"], WHOLE_NODE)
+            self._ledger.set_pod(meta["uid"], footprint, node)
+
+    def _read_pod(self, pod: Json) -> None:
         meta, node = pod["metadata"], pod["spec"].get("nodeName")
         uid, annotations = meta["uid"], meta.get("annotations", {})
         if placeholder := placeholderpods.parse(pod):
@@ -128,6 +186,11 @@ class Mirror:
             member = self._job_pod(meta["namespace"], ours)
         else:
             self.job_pods.remove(uid)
+        placed_by_malleo = bool(ours) or members.is_placed_by_malleo(pod)
+        if not placed_by_malleo:  # kube-scheduler has preempted others to make that room for it
+            node = node or pod.get("status", {}).get("nominatedNodeName") or None
+        self.namesakes.see_pod(meta, bool(ours))
+        self.refusals.see(pod)
         self._shared_pod(meta, gpupods.shared_pod(pod))
         if not ours and (gang := members.key_of(pod)):
             self.members.put(gang, uid, members.parse(pod))
@@ -136,21 +199,19 @@ class Mirror:
 
         if device := annotations.get(DEVICE_ANNOTATION):
             self.sharers[uid] = meta["namespace"], meta["name"]
-        ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+        ended = _has_ended(pod)
         if member or not ended:
-            deletion = meta.get("deletionTimestamp")
-            leaves_by = translate.timestamp(deletion) + OVERDUE_SECONDS if deletion else None
+            leaves_by = self.terminating.see(meta, placed_by_malleo, time.time())
             device = None if is_unnamed(device) else device
             unplanned = self._ledger.set_pod(
                 uid, translate.footprint(pod), node, leaves_by, member, device
             )
-            if unplanned and (ours or members.is_placed_by_malleo(pod)) and self._overbooks(uid):
+            if unplanned and placed_by_malleo and self._overbooks(uid):
                 self.intruders.add(uid)
         if ended:
             self._ledger.remove_pod(uid)
         if holder := gpupods.holder(pod, self.namespace):
             self.holders.put(holder.node, uid, holder)
-        self.ledger_changed()
 
     def _overbooks(self, uid: str) -> bool:
         seat, cluster = self._ledger.seat_of(uid), self._ledger.cluster
@@ -163,16 +224,17 @@ class Mirror:
         """Returns the seat that it confirms, if it is new: an old one may have its number."""
         key = namespace, pod.job_name
         old = self.job_pods.of(key).get(pod.uid)
-        if old and old.state in (State.SUCCEEDED, State.FAILED):  # deleting it changes no outcome
-            pod = replace(pod, state=old.state, detail=old.detail)
-        self.job_pods.put(key, pod.uid, pod)
-        return None if old else (pod.job_uid, pod.member)
+        self.job_pods.put(key, pod.uid, pod.following(old))
+        # A pod of any name, in any namespace, can give the UID of another's job.
+        workload = self._ledger.workloads.get(pod.job_uid)
+        is_its_job = workload is not None and workload.name == "/".join(key)
+        return (pod.job_uid, pod.member) if is_its_job and not old else None
 
     def _shared_pod(self, meta: Json, pod: SharedPod | None) -> None:
         if pod is None:
             self.shared_pods.remove(meta["uid"])
             return
-        if self.expects(pod.owner):
+        if self._expected.get(pod.owner) == (meta["namespace"], meta["name"]):
             self._ledger.hand_over(pod.owner, pod.uid)
             self.expect_no_more(pod.owner)
         self.shared_pods.put((meta["namespace"], meta["name"]), pod.uid, pod)
@@ -182,19 +244,28 @@ class Mirror:
         self._ledger.remove_pod(uid)
         self.sharers.pop(uid, None)
         self.intruders.discard(uid)
+        self.refusals.forget(uid)
         for index in (
             self.job_pods,
             self.members,
             self.shared_pods,
             self.holders,
             self.placeholders,
+            self.namesakes.pods,
+            self.terminating.slow,
         ):
             index.remove(uid)
         self.ledger_changed()
 
     def _node(self, node: Json) -> None:
-        new = translate.node(node, self._termination_taints)
-        old = self._ledger.cluster.nodes.get(new.name)
+        name = node["metadata"]["name"]
+        old = self._ledger.cluster.nodes.get(name)
+        self.node_loss.see(name, *translate.readiness(node), time.time())
+        try:
+            new = translate.node(node, self._termination_taints)
+        except Exception:  # its pods stay, and it gets no more
+            self._ledger.set_node(replace(old or Node(name, {}), allocatable={}))
+            raise
         self._ledger.set_node(new)
         if old and (old.ready, old.taints, old.going) != (new.ready, new.taints, new.going):
             self.node_troubled(new.name)
@@ -214,6 +285,7 @@ class Mirror:
 
     def _node_gone(self, node: Json) -> None:
         self._bad_costs.pop(node["metadata"]["name"], None)
+        self.node_loss.forget(node["metadata"]["name"])
         self._ledger.remove_node(node["metadata"]["name"])
         self.node_troubled(node["metadata"]["name"])
         self.ledger_changed()
@@ -239,21 +311,19 @@ class Mirror:
         self.ledger_changed()
 
     def _budget(self, budget: Json) -> None:
-        if owner := owner_of(budget, "ElasticJob"):  # against drains, and not against Malleo
-            self._budget_owners[budget["metadata"]["uid"]] = owner["uid"]
-            self.own_budgets[owner["uid"]] = (
-                budget["metadata"]["uid"],
-                budget["spec"]["minAvailable"],
-            )
+        meta, owner = budget["metadata"], owner_of(budget, "ElasticJob")
+        if owner and meta["name"] == private_name_of(owner["name"], owner["uid"]):
+            # It is against drains, and not against Malleo.
+            job = self._budget_owners[meta["uid"]] = meta["namespace"], owner["uid"]
+            self.own_budgets[job] = meta["uid"], budget["spec"].get("minAvailable", -1)
             return
         self._ledger.set_budget(translate.budget(budget))
         self.ledger_changed()
 
     def _budget_gone(self, budget: Json) -> None:
         uid = budget["metadata"]["uid"]
-        if (job := self._budget_owners.pop(uid, "")) and self.own_budgets.get(job, ("", 0))[
-            0
-        ] == uid:
+        job = self._budget_owners.pop(uid, None)
+        if job in self.own_budgets and self.own_budgets[job][0] == uid:
             del self.own_budgets[job]
         self._ledger.remove_budget(budget["metadata"]["namespace"], budget["metadata"]["name"])
         self.ledger_changed()
@@ -267,3 +337,7 @@ class Mirror:
         self._ledger.remove_queue(queue["metadata"]["name"])
         self.setting_changed(None)
         self.queues.remove(queue)
+
+
+def _has_ended(pod: Json) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")

@@ -1,7 +1,8 @@
 """The operator's process: it waits for a Lease, learns the cluster, and then plans.
 
 All tasks are in one group, so if one dies the process ends and a fresh one starts from the objects.
-When its partitions change, the controller starts afresh in the same way, within the process.
+When its partitions change, or the planner fails on a workload, the controller starts afresh in the
+same way, within the process.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from dataclasses import dataclass
 import aiohttp
 
 from malleo.controllers import endpoints, handlers, metrics
+from malleo.controllers.aside import PlannerFaults, SetAside
 from malleo.controllers.binding import Binding
 from malleo.controllers.context import Context
 from malleo.controllers.disruption import Disruption
@@ -34,6 +36,7 @@ from malleo.kube.events import Recorder
 from malleo.kube.lease import LeaseLost
 from malleo.kube.resources import ELASTIC_JOBS, GPU_NODES, POD_GROUPS, QUEUES, SHARE_PODS
 from malleo.runtimes.runtime import Installation
+from malleo.scheduling.blame import Unplannable
 from malleo.scheduling.ledger import Ledger
 from malleo.scheduling.policy import Policy
 
@@ -100,11 +103,15 @@ async def _serve(options: Options, main: asyncio.Task[None] | None) -> None:
         log.info("%s waits for a Lease in %s", holder, options.namespace)
         await membership.join(await stack.enter_async_context(asyncio.TaskGroup()))
         metrics.LEADER.set(1)
+        faults: PlannerFaults = {}
         while True:
             health.ready = False
             await membership.regroup()
             try:
-                async with _controller(options, membership, kube, http) as (tasks, workloads):
+                async with _controller(options, membership, kube, http, faults) as (
+                    tasks,
+                    workloads,
+                ):
                     health.ready, health.observe = True, workloads.observe
                     metrics.PARTITIONS.set(len(membership.own))
                     log.info("leading %s of %d", sorted(membership.own), options.partitions)
@@ -117,13 +124,18 @@ async def _serve(options: Options, main: asyncio.Task[None] | None) -> None:
 
 @asynccontextmanager
 async def _controller(
-    options: Options, membership: Membership, kube: Client, http: aiohttp.ClientSession
+    options: Options,
+    membership: Membership,
+    kube: Client,
+    http: aiohttp.ClientSession,
+    planner_faults: PlannerFaults,
 ) -> AsyncIterator[tuple[asyncio.TaskGroup, Workloads]]:
     """It has learned the cluster, and plans."""
     ledger, tasks = Ledger(), asyncio.TaskGroup()
     events = Recorder(kube)
-    mirror = Mirror(kube, ledger, options.namespace, events, options.disruption.termination_taints)
-    queues = QueueReporter(kube, ledger)
+    mirror = Mirror(kube, ledger, options.namespace, events, options.disruption)
+    aside = SetAside(kube, events, lambda work: context.spawn(work), planner_faults)
+    queues = QueueReporter(kube, ledger, aside)
 
     def ledger_changed() -> None:
         scheduler.ledger_changed()
@@ -134,9 +146,10 @@ async def _controller(
         kube=kube,
         http=http,
         events=events,
+        aside=aside,
         ledger=ledger,
         mirror=mirror,
-        dry_runs=DryRuns(kube),
+        dry_runs=DryRuns(kube, options.binding, ledger.cluster.nodes),
         placeholders=Placeholders(kube, mirror, ledger),
         installation=options.installation,
         binding=options.binding,
@@ -158,16 +171,26 @@ async def _controller(
             tasks.create_task(events.run())
             tasks.create_task(follow_usage(kube, ledger))
             for watch in mirror.watches:
+                watch.outcome = aside.note
                 tasks.create_task(watch.run())
             await mirror.synced()
             await workloads.load()
             gc.freeze()  # or each full collection would walk the whole account, and stall all tasks
             if partition:
                 tasks.create_task(partition.run())
-            tasks.create_task(scheduler.run(workloads.planned))
+            tasks.create_task(_plan(scheduler, workloads))
             if 0 in membership.own:
                 tasks.create_task(queues.run(mirror.queues))
             yield tasks, workloads
+
+
+async def _plan(scheduler: Scheduler, workloads: Workloads) -> None:
+    try:
+        await scheduler.run(workloads.planned)
+    except Unplannable as error:
+        log.error("planning for %s has failed; starting afresh without it", error)
+        workloads.blame(error)
+        raise _Regroup from None
 
 
 async def _require_crds(kube: Client) -> None:

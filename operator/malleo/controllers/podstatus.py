@@ -1,5 +1,8 @@
 """What a pod's status says has gone wrong, in words that follow its name."""
 
+import math
+import re
+
 from malleo.api.objects import Json
 
 MAX_OUTPUT = 1500
@@ -14,6 +17,16 @@ _STUCK = {
     "ImagePullBackOff",
     "InvalidImageName",
 }
+LASTING_SECONDS = 10
+"""How long a pod is given to get over an error that says what is missing or forbidden."""
+UNCLEAR_SECONDS = 60
+"""And over any other. The kubelet tries a pull three times in that time."""
+_THROTTLED = re.compile(r"QPS exceeded|\b429\b|too ?many ?requests|rate ?limit", re.IGNORECASE)
+_LASTING = re.compile(
+    r"InvalidImageName|ErrImageNeverPull|not found|manifest unknown|denied|unauthorized|forbidden"
+    r"|no match for platform|couldn't find key|runAsNonRoot",
+    re.IGNORECASE,
+)
 # The pod's own doing: its deadline, or its limit on local storage.
 _OWN_FAULT = {"DeadlineExceeded", "Evicted"}
 
@@ -46,11 +59,26 @@ def failure(pod: Json) -> str | None:
 
 
 def stuck(pod: Json) -> str | None:
-    for container in _containers(pod):
-        if (waiting := container.get("state", {}).get("waiting", {})).get("reason") in _STUCK:
-            cause = f"{waiting['reason']}, image {container.get('image')}"
-            return f"cannot start ({cause}): {waiting.get('message', '')}"
+    for container, waiting in _stuck_containers(pod):
+        cause = f"{waiting['reason']}, image {container.get('image')}"
+        return f"cannot start ({cause}): {waiting.get('message', '')}"
     return None
+
+
+def patience(pod: Json) -> float | None:
+    """How long a stuck pod is worth waiting for. None for a back-off that names no cause."""
+    found = []
+    for container, waiting in _stuck_containers(pod):
+        # An image or a URL may have any of those words in its name.
+        text = f"{waiting['reason']} {waiting.get('message', '')[:MAX_OUTPUT]}"
+        text = re.sub(r'"[^"]*"|\S*/\S*', "", text.replace(container.get("image") or "\0", ""))
+        if _THROTTLED.search(text):
+            found.append(math.inf)
+        elif _LASTING.search(text):
+            found.append(LASTING_SECONDS)
+        elif waiting["reason"] != "ImagePullBackOff":
+            found.append(UNCLEAR_SECONDS)
+    return min(found, default=None)
 
 
 def is_unschedulable(pod: Json) -> bool:
@@ -71,7 +99,12 @@ def ending(terminated: Json) -> str:
 
 def condition(pod: Json, kind: str) -> Json:
     conditions = pod.get("status", {}).get("conditions", ())
-    return next((each for each in conditions if each["type"] == kind), {})
+    return next((each for each in conditions if each.get("type") == kind), {})
+
+
+def _stuck_containers(pod: Json) -> list[tuple[Json, Json]]:
+    states = ((each, each.get("state", {}).get("waiting", {})) for each in _containers(pod))
+    return [(each, waiting) for each, waiting in states if waiting.get("reason") in _STUCK]
 
 
 def _containers(pod: Json) -> tuple[Json, ...]:

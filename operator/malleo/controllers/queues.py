@@ -3,15 +3,16 @@
 import asyncio
 import logging
 from collections import defaultdict
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from malleo.api.objects import Json
 from malleo.api.quantity import quantity
 from malleo.api.queue import QueueStatus
+from malleo.controllers.aside import ACTING, SetAside
 from malleo.controllers.reconciler import Gone, StatusWriter
 from malleo.controllers.stores import Store
 from malleo.kube.client import ApiError, Client
+from malleo.kube.lease import LeaseLost
 from malleo.kube.resources import QUEUES
 from malleo.scheduling.ledger import Ledger
 from malleo.scheduling.queues import Queues
@@ -22,11 +23,13 @@ PAUSE_SECONDS = 1
 
 
 class QueueReporter:
-    def __init__(self, kube: Client, ledger: Ledger) -> None:
+    def __init__(self, kube: Client, ledger: Ledger, aside: SetAside) -> None:
+        self._aside = aside
         self._kube = kube
         self._ledger = ledger
         self._due = asyncio.Event()
         self._known: dict[str, tuple[StatusWriter, QueueStatus]] = {}
+        self._failed: dict[str, Json] = {}
 
     def ledger_changed(self) -> None:
         if self._ledger.cluster.queues.defined:
@@ -37,39 +40,51 @@ class QueueReporter:
             await self._due.wait()
             self._due.clear()
             current = {obj["metadata"]["uid"]: obj for obj in objects.all(None)}
-            self._known = {uid: self._known.get(uid) or self._meet(o) for uid, o in current.items()}
-            self._fill_in(current)
-            for writer, status in self._known.values():
+            self._known = {uid: known for uid, known in self._known.items() if uid in current}
+            for uid in self._failed.keys() - current.keys():
+                self._aside.note(QUEUES, self._failed.pop(uid), None, ACTING)
+            admitted, waiting = self._workloads()
+            for uid, obj in current.items():
+                name = obj["metadata"]["name"]
                 try:
-                    with suppress(Gone):
-                        await writer.store(status)
+                    if uid in self._aside:  # the mirror could not read its spec
+                        self._known.pop(uid, None)
+                        continue
+                    await self._report(obj, len(admitted[name]), len(waiting[name]))
+                    self._aside.note(QUEUES, self._failed.pop(uid, obj), None, ACTING)
+                except (Gone, LeaseLost):
+                    pass
                 except ApiError as error:
-                    log.warning("the status of a Queue: %s", error)
+                    log.warning("the status of the Queue %s: %s", name, error)
                     self._due.set()
+                except Exception as error:
+                    self._known.pop(uid, None)
+                    self._failed[uid] = obj
+                    self._aside.note(QUEUES, obj, error, ACTING)
             await asyncio.sleep(PAUSE_SECONDS)
 
-    def _meet(self, obj: Json) -> tuple[StatusWriter, QueueStatus]:
-        status = QueueStatus.model_validate(obj.get("status", {}))
-        return StatusWriter(self._kube, QUEUES, obj), status
-
-    def _fill_in(self, current: dict[str, Json]) -> None:
-        queues = self._ledger.cluster.queues
-        # By name, since a gang can have several entries.
+    def _workloads(self) -> tuple[defaultdict[str, set[str]], defaultdict[str, set[str]]]:
+        """The admitted and the waiting ones, by name, since a gang can have several entries."""
         admitted: defaultdict[str, set[str]] = defaultdict(set)
         waiting: defaultdict[str, set[str]] = defaultdict(set)
         for workload in self._ledger.workloads.values():
             (admitted if workload.target else waiting)[workload.demand.queue].add(workload.name)
-        for uid, (_, status) in self._known.items():
-            meta = current[uid]["metadata"]
-            name = meta["name"]
-            status.observed_generation = meta["generation"]
-            status.used = {r: quantity(r, used) for r, used in queues.used[name].items() if used}
-            status.dominant_share = round(queues.dominant_share(queues.used[name]), 3)
-            status.admitted, status.waiting = len(admitted[name]), len(waiting[name])
-            short = _overcommitted(queues, name)
-            message = f"the guarantees of all Queues add up to more {short} than the nodes have"
-            reason, message = ("Overcommitted", message) if short else ("Covered", "")
-            status.set_condition("GuaranteeCovered", not short, reason, message, datetime.now(UTC))
+        return admitted, waiting
+
+    async def _report(self, obj: Json, admitted: int, waiting: int) -> None:
+        meta, queues = obj["metadata"], self._ledger.cluster.queues
+        if meta["uid"] not in self._known:
+            self._known[meta["uid"]] = StatusWriter(self._kube, QUEUES, obj), QueueStatus.read(obj)
+        name, (writer, status) = meta["name"], self._known[meta["uid"]]
+        status.observed_generation = meta["generation"]
+        status.used = {r: quantity(r, used) for r, used in queues.used[name].items() if used}
+        status.dominant_share = round(queues.dominant_share(queues.used[name]), 3)
+        status.admitted, status.waiting = admitted, waiting
+        short = _overcommitted(queues, name)
+        message = f"the guarantees of all Queues add up to more {short} than the nodes have"
+        reason, message = ("Overcommitted", message) if short else ("Covered", "")
+        status.set_condition("GuaranteeCovered", not short, reason, message, datetime.now(UTC))
+        await writer.store(status)
 
 
 def _overcommitted(queues: Queues, name: str) -> str | None:

@@ -6,12 +6,14 @@ object. While this process leads it is the only writer of a status, so its own c
 
 import asyncio
 import logging
+import re
 import time
 from abc import ABC, abstractmethod
 
 from malleo.api.model import Status
 from malleo.api.objects import Json
 from malleo.controllers import translate
+from malleo.controllers.aside import ACTING
 from malleo.controllers.context import Context
 from malleo.controllers.placeholders import PAUSE_SECONDS, Wanted
 from malleo.controllers.record import Record
@@ -22,6 +24,10 @@ from malleo.kube.resources import Resource
 log = logging.getLogger(__name__)
 
 LONGEST_RETRY = 15
+SHORTEST_ASIDE, LONGEST_ASIDE = 5, 3600
+"""How long an object is left alone after an unforeseen error. It doubles each time."""
+
+_TOO_LARGE = re.compile("request is too large|larger than max")
 
 
 class Gone(Exception):
@@ -32,9 +38,16 @@ class Refused(Exception):
     """The server will not do something, and asking again at once would not help."""
 
 
+class Unstorable(Exception):
+    """The server will not take an object's status, so nothing can be done for the object."""
+
+
 class Reconciler(ABC):
     def __init__(self, context: Context, name: str) -> None:
         self.name = name
+        self.uid = ""
+        """In the ledger, if it has an object."""
+        self.generation = 0
         self.enrolled = asyncio.Event()
         """Set once the ledger knows all that it needs to about the object."""
         self._context = context
@@ -43,16 +56,23 @@ class Reconciler(ABC):
         self._closed = False
         self._timer: asyncio.TimerHandle | None = None
         self._errors = 0
+        self._times_aside = 0
+        self._aside: tuple[Resource, Json, int, float] | None = None
+        """The object and the generation that are set aside, and until when."""
         self._placeholder_obstacle: str | None = None
 
     @abstractmethod
     async def _reconcile(self) -> None: ...
 
-    @abstractmethod
-    def _gone(self) -> None: ...
+    def _gone(self) -> None:
+        raise NotImplementedError("it has no object")
 
-    @abstractmethod
-    def record_event(self, reason: str, message: str, warning: bool = False) -> None: ...
+    def _stand_down(self) -> tuple[Resource, Json] | None:
+        """Withdraws its workload, whose pods stay. Returns the kind and the metadata of it."""
+        return None
+
+    def record_event(self, reason: str, message: str, warning: bool = False) -> None:
+        log.warning("%s: %s", reason, message)
 
     def setting_changed(self) -> None:
         self.wake()
@@ -73,6 +93,7 @@ class Reconciler(ABC):
         self._closed = True
         self.enrolled.set()
         self._cancel_timer()
+        self._take_back()
 
     async def reconcile(self) -> None:
         async with self._lock:
@@ -80,20 +101,50 @@ class Reconciler(ABC):
             self._cancel_timer()
             try:
                 self._context.kube.before_write()  # a leader that was frozen must decide nothing
-                if not self._closed:
+                if not self._closed and not self._stays_aside():
                     await self._reconcile()
-                self._errors = 0
+                    self._errors = 0
+                    self._take_back()
             except Gone:
                 self._gone()
             except LeaseLost:
                 pass  # the process is about to end
-            except Exception as error:  # one bad object harms only itself
-                expected = isinstance(error, ApiError | Refused)
-                log.warning("%s: %s", self.name, error, exc_info=not expected)
+            except (ApiError, Refused) as error:
+                log.warning("%s: %s", self.name, error)
                 self._errors += 1
                 self.wake(min(0.05 * 2 ** min(self._errors, 10), LONGEST_RETRY))
+            except Exception as error:  # one bad object harms only itself
+                self._set_aside(error)
             finally:
                 self.enrolled.set()
+
+    def _stays_aside(self) -> bool:
+        """An edit of the spec is tried at once."""
+        generation, fault = self._context.aside.planner_faults.get(self.uid, (None, None))
+        if fault and generation == self.generation:
+            self._set_aside(fault)
+            return True
+        if self._aside and self._aside[2] == self.generation and time.time() < self._aside[3]:
+            self.wake(max(self._aside[3] - time.time(), 0.001))
+            return True
+        return False
+
+    def _set_aside(self, error: BaseException) -> None:
+        pause = min(SHORTEST_ASIDE * 2 ** min(self._times_aside, 10), LONGEST_ASIDE)
+        self._times_aside += 1
+        if self._closed or (subject := self._stand_down()) is None:
+            log.error("%s: %s", self.name, error, exc_info=error)
+        else:
+            resource, obj = subject[0], {"metadata": subject[1]}
+            self._aside = resource, obj, self.generation, time.time() + pause
+            self._context.aside.note(resource, obj, error, ACTING)
+            self._context.ledger_changed()
+        self.wake(pause)
+
+    def _take_back(self) -> None:
+        if self._aside:
+            self._context.aside.note(self._aside[0], self._aside[1], None, ACTING)
+            self._aside = None
 
     def _decided(self, record: Record) -> None:
         """Called when a pass has made its changes to the ledger, before its first write."""
@@ -127,6 +178,11 @@ class StatusWriter:
         self._stored: Json | None = obj.get("status")
         self._version = int(meta["resourceVersion"])
 
+    @property
+    def subject(self) -> tuple[Resource, Json]:
+        resource, namespace, name = self._path
+        return resource, {"namespace": namespace, "name": name, "uid": self.uid}
+
     def is_overwritten(self, obj: Json) -> bool:
         """By a former leader's last request. If so, the next `store` puts that right."""
         newer = int(obj["metadata"]["resourceVersion"]) > self._version
@@ -150,6 +206,8 @@ class StatusWriter:
                 current = await self._kube.get(*self._path)
                 if current is None or current["metadata"]["uid"] != self.uid:
                     raise Gone from None
+            if error.status in (400, 413, 422) or _TOO_LARGE.search(str(error)):
+                raise Unstorable(f"its status is refused: {error}") from None
             raise
         self._stored, self._version = value, int(stored["metadata"]["resourceVersion"])
 

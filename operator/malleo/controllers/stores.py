@@ -23,6 +23,9 @@ class Store:
     def all(self, namespace: str | None) -> list[Json]:
         return list(self._objects.get(namespace, {}).values())
 
+    def everywhere(self) -> Iterator[Json]:
+        return (obj for objects in self._objects.values() for obj in objects.values())
+
     def put(self, obj: Json) -> None:
         meta = obj["metadata"]
         meta.pop("managedFields", None)
@@ -36,7 +39,7 @@ class Store:
 
 
 class PodIndex(Generic[Key, View]):
-    """Views of pods, by what they belong to and by UID."""
+    """Views of pods and the like, by what they belong to and by UID."""
 
     def __init__(self) -> None:
         self.changed: Callable[[Key], None] = lambda key: None

@@ -44,7 +44,11 @@ ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 
 
 def timestamp(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()
+    """0 for one that Python cannot hold, such as the year 0, which the API server accepts."""
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        return 0
 
 
 def node(obj: Json, termination_taints: Container[str] = ()) -> Node:
@@ -55,8 +59,6 @@ def node(obj: Json, termination_taints: Container[str] = ()) -> Node:
     ]
     if spec.get("unschedulable"):
         taints.insert(0, CORDON)
-    ready: Json = next((c for c in status.get("conditions", ()) if c["type"] == "Ready"), {})
-    changed = ready.get("status") != "True" and ready.get("lastTransitionTime")
     return Node(
         name=obj["metadata"]["name"],
         allocatable=dict(amounts_of(status.get("allocatable"))),
@@ -64,10 +66,16 @@ def node(obj: Json, termination_taints: Container[str] = ()) -> Node:
         taints=tuple(taint for taint in taints if taint.effect != SOFT),
         soft_taints=tuple(taint for taint in taints if taint.effect == SOFT),
         cost=cost(obj) or 0,
-        ready=ready.get("status") == "True",
+        ready=readiness(obj)[0],
         going=any(taint.key in termination_taints for taint in taints),
-        unready_since=timestamp(changed) if changed else 0,
     )
+
+
+def readiness(node: Json) -> tuple[bool, float]:
+    """Whether it is ready, and since when it says that it has been so, or 0."""
+    conditions = node.get("status", {}).get("conditions", ())
+    ready: Json = next((each for each in conditions if each.get("type") == "Ready"), {})
+    return ready.get("status") == "True", timestamp(ready.get("lastTransitionTime") or "")
 
 
 def cost(node: Json) -> float | None:

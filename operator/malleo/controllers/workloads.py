@@ -1,12 +1,9 @@
 """Routes objects, plans and changes in the cluster to the reconcilers that they concern."""
 
 import asyncio
-import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Protocol
-
-from pydantic import ValidationError
 
 from malleo.api.objects import Json
 from malleo.controllers import metrics
@@ -18,13 +15,13 @@ from malleo.controllers.members import GangKey
 from malleo.controllers.mirror import NameKey
 from malleo.controllers.partitions.partition import Partition
 from malleo.controllers.podgroup.registry import Gangs
+from malleo.controllers.reclaiming import Reclaiming
 from malleo.controllers.reconciler import Reconciler
 from malleo.controllers.sharepod.registry import Shares
 from malleo.kube.resources import Resource
+from malleo.scheduling.blame import Unplannable
 from malleo.scheduling.decisions import Plan
 from malleo.scheduling.workload import Workload
-
-log = logging.getLogger(__name__)
 
 ENROLMENT_SECONDS = 10
 """How long a slow admission webhook can hold up the first plan. Every pod is counted meanwhile."""
@@ -60,12 +57,36 @@ class Workloads:
         self.kinds: tuple[Kind, ...] = self.jobs, self.shares, self.gangs
         self.feeds = {kind: Feed(context.kube, kind.resource) for kind in self.kinds}
         self._holders: Holders | None = None
+        self._reclaiming = Reclaiming(context)
+        self._unread: set[str] = set()
         self._context = context
         self._partition = partition
         if partition:
             partition.wake = self.wake
 
     def take_in(self, kind: Kind, obj: Json, exists: bool = True) -> Reconciler | None:
+        """One that cannot be read is tried again with its next version."""
+        uid = obj["metadata"]["uid"]
+        try:
+            reconciler = self._route(kind, obj, exists)
+        except Exception as error:
+            kind.deleted(obj)
+            self._unread.add(uid)
+            self._context.aside.note(kind.resource, obj, error if exists else None)
+            return None
+        if uid in self._unread:
+            self._unread.remove(uid)
+            self._context.aside.note(kind.resource, obj, None)
+        return reconciler
+
+    def blame(self, error: Unplannable) -> None:
+        reconciler = self._find(error.workload)  # another partition's has none
+        uid, generation = (
+            (reconciler.uid, reconciler.generation) if reconciler else (error.workload.uid, 0)
+        )
+        self._context.aside.planner_faults[uid] = generation, error.__cause__ or error
+
+    def _route(self, kind: Kind, obj: Json, exists: bool) -> Reconciler | None:
         meta, partition = obj["metadata"], self._partition
         exists = exists and "deletionTimestamp" not in meta
         if partition and (moved := partition.note(kind.resource, obj, exists)):
@@ -75,15 +96,12 @@ class Workloads:
         if not exists or (partition and not partition.routing.serves(kind.resource, obj)):
             kind.deleted(obj)
             return None
-        try:
-            return kind.take_in(obj)
-        except ValidationError as error:
-            name = f"{meta['namespace']}/{meta['name']}"
-            log.error("%s is ignored; are the CRDs of this version? %s", name, error)
-            return None
+        return kind.take_in(obj)
 
     def observe(self) -> None:
         metrics.observe(self._context.ledger, self.jobs.phases())
+        outage = self._context.mirror.node_loss.has_outage
+        metrics.observe_trouble(self._context.aside.counts(), outage)
 
     def close(self) -> None:
         for reconciler in (each for kind in self.kinds for each in kind.within(None)):
@@ -104,6 +122,10 @@ class Workloads:
         mirror.members.changed = self._members_changed
         mirror.shared_pods.changed = self.shares.pods_changed
         mirror.placeholders.changed = self._placeholders_changed
+        mirror.namesakes.services.changed = self.jobs.namesakes_changed
+        mirror.namesakes.pods.changed = self.jobs.namesakes_changed
+        mirror.terminating.slow.changed = lambda namespace: self._reclaiming.wake()
+        self._reclaiming.wake()
         mirror.node_troubled = self._node_troubled
         mirror.setting_changed = self._setting_changed
         mirror.quota_changed = self._quota_changed

@@ -13,6 +13,7 @@ from malleo.inspection.workloads import Summary, condition
 _NO_ROOM = ("InsufficientResources", "ReservedForOther", "NeverFits")
 _ADVICE = {
     "Unseen": "check that the operator runs: kubectl get pods --namespace malleo-system",
+    "SetAside": "it is tried again later, and at once after an edit; the operator's log has more",
     "Suspended": "it asks for room once spec.suspend is false",
     "WaitingForRoom": "nothing is needed: the room is on its way",
     "WaitingForNodes": "it starts once the autoscaler has added nodes",
@@ -44,7 +45,7 @@ def explain(own: Summary, obj: Json, everyone: Sequence[Summary]) -> Answer:
     if own.waits:
         changes += _to_start(own, obj, everyone)
     elif own.kind == "ElasticJob" and not own.has_ended:
-        spec, status = Spec.model_validate(obj["spec"]), JobStatus.model_validate(obj["status"])
+        spec, status = Spec.model_validate(obj["spec"]), JobStatus.read(obj)
         details += _history(obj, status)
         changes += _to_grow(own, spec, status) if own.phase == "Running" else ()
     ahead = [other for other in everyone if own.waits and _is_ahead(other, own)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from malleo.api.model import printable
+from malleo.api.model import SET_ASIDE, printable
 from malleo.api.objects import Json
 from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, SHARE_PODS, Resource
 
@@ -58,7 +58,12 @@ def summarize(resource: Resource, obj: Json) -> Summary:
     phase, standing = status.get("phase", "Pending"), status.get("standing", {})
     least = spec.get("minReplicas") or spec.get("minMember") or 1
     size = status.get("replicas", status.get("running", int(phase == "Running")))
-    telling = (phase, "Admitted" if phase in ("Pending", "Suspended") else "Running", "Admitted")
+    telling = (
+        SET_ASIDE,
+        phase,
+        "Admitted" if phase in ("Pending", "Suspended") else "Running",
+        "Admitted",
+    )
     shown = next(filter(None, (condition(obj, kind) for kind in telling)), {})
     return Summary(
         kind=KINDS[resource],

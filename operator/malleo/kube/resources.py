@@ -1,6 +1,6 @@
 """The kinds of object that Malleo reads or writes, and their URL paths."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from malleo.api.objects import API_VERSION
 
@@ -9,6 +9,7 @@ from malleo.api.objects import API_VERSION
 class Resource:
     api_version: str
     plural: str
+    kind: str = field(default="", compare=False)
 
     def path(self, namespace: str | None = None, name: str = "", subresource: str = "") -> str:
         root = "/apis" if "/" in self.api_version else "/api"
@@ -17,27 +18,27 @@ class Resource:
         return "/".join(part for part in parts if part)
 
 
-ELASTIC_JOBS = Resource(API_VERSION, "elasticjobs")
-GPU_NODES = Resource(API_VERSION, "gpunodes")
-POD_GROUPS = Resource(API_VERSION, "podgroups")
-QUEUES = Resource(API_VERSION, "queues")
-SHARE_PODS = Resource(API_VERSION, "sharepods")
+ELASTIC_JOBS = Resource(API_VERSION, "elasticjobs", "ElasticJob")
+GPU_NODES = Resource(API_VERSION, "gpunodes", "GPUNode")
+POD_GROUPS = Resource(API_VERSION, "podgroups", "PodGroup")
+QUEUES = Resource(API_VERSION, "queues", "Queue")
+SHARE_PODS = Resource(API_VERSION, "sharepods", "SharePod")
 
-BUDGETS = Resource("policy/v1", "poddisruptionbudgets")
-CLAIMS = Resource("v1", "persistentvolumeclaims")
-CSI_DRIVERS = Resource("storage.k8s.io/v1", "csidrivers")
-EVENTS = Resource("v1", "events")
-LEASES = Resource("coordination.k8s.io/v1", "leases")
-LIMIT_RANGES = Resource("v1", "limitranges")
-NAMESPACES = Resource("v1", "namespaces")
-NETWORK_POLICIES = Resource("networking.k8s.io/v1", "networkpolicies")
-NODE_METRICS = Resource("metrics.k8s.io/v1beta1", "nodes")
-NODES = Resource("v1", "nodes")
-PODS = Resource("v1", "pods")
-PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "priorityclasses")
-QUOTAS = Resource("v1", "resourcequotas")
-SECRETS = Resource("v1", "secrets")
-SERVICES = Resource("v1", "services")
-STORAGE_CAPACITIES = Resource("storage.k8s.io/v1", "csistoragecapacities")
-STORAGE_CLASSES = Resource("storage.k8s.io/v1", "storageclasses")
-VOLUMES = Resource("v1", "persistentvolumes")
+BUDGETS = Resource("policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
+CLAIMS = Resource("v1", "persistentvolumeclaims", "PersistentVolumeClaim")
+CSI_DRIVERS = Resource("storage.k8s.io/v1", "csidrivers", "CSIDriver")
+EVENTS = Resource("v1", "events", "Event")
+LEASES = Resource("coordination.k8s.io/v1", "leases", "Lease")
+LIMIT_RANGES = Resource("v1", "limitranges", "LimitRange")
+NAMESPACES = Resource("v1", "namespaces", "Namespace")
+NETWORK_POLICIES = Resource("networking.k8s.io/v1", "networkpolicies", "NetworkPolicy")
+NODE_METRICS = Resource("metrics.k8s.io/v1beta1", "nodes", "NodeMetrics")
+NODES = Resource("v1", "nodes", "Node")
+PODS = Resource("v1", "pods", "Pod")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "priorityclasses", "PriorityClass")
+QUOTAS = Resource("v1", "resourcequotas", "ResourceQuota")
+SECRETS = Resource("v1", "secrets", "Secret")
+SERVICES = Resource("v1", "services", "Service")
+STORAGE_CAPACITIES = Resource("storage.k8s.io/v1", "csistoragecapacities", "CSIStorageCapacity")
+STORAGE_CLASSES = Resource("storage.k8s.io/v1", "storageclasses", "StorageClass")
+VOLUMES = Resource("v1", "persistentvolumes", "PersistentVolume")

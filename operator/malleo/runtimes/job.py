@@ -20,11 +20,13 @@ NON_ROOT_USER = 65532
 
 _MAX_LABEL = 63
 _MAX_STEM = _MAX_LABEL - len("-worker-9999")
+_POD_NAME = re.compile(r"(.+)-(?:launcher|worker-(0|[1-9][0-9]{0,3}))")
 
 RUN_VARIABLE = "MALLEO_RUN"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 KEEP_NODE = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-    "karpenter.sh/do-not-disrupt": "true",
+    DO_NOT_DISRUPT: "true",
 }
 """Autoscalers then leave the pod's node alone. A template can say otherwise."""
 
@@ -40,20 +42,18 @@ class Job:
     @cached_property
     def stem(self) -> str:
         """The Service's name and the start of the pods'. A DNS label, which a job's need not be."""
-        if re.fullmatch(r"[a-z][-a-z0-9]*", self.name) and len(self.name) <= _MAX_STEM:
-            return self.name
-        prefix = "" if self.name[0].isalpha() else "j"
-        return self._hashed(prefix + self.name.replace(".", "-"), _MAX_STEM)
+        return stem_of(self.name)
 
     @property
     def labels(self) -> dict[str, str]:
-        name = self.name if len(self.name) <= _MAX_LABEL else self._hashed(self.name, _MAX_LABEL)
+        name = self.name
+        name = name if len(name) <= _MAX_LABEL else _hashed(name, name, _MAX_LABEL)
         return {objects.JOB_NAME_LABEL: name, objects.JOB_UID_LABEL: self.uid}
 
     @property
     def private_name(self) -> str:
         """For objects that nobody looks up by name, so that a namesake's are never in the way."""
-        return f"{self.stem}-{self.uid[:8]}"
+        return private_name_of(self.name, self.uid)
 
     @property
     def reference(self) -> Json:
@@ -141,9 +141,28 @@ class Job:
             set_variables(container, variables)
         return pod
 
-    def _hashed(self, text: str, length: int) -> str:
-        digest = hashlib.sha256(self.name.encode()).hexdigest()[:8]
-        return f"{text[: length - len(digest) - 1].rstrip('-.')}-{digest}"
+
+def stem_of(name: str) -> str:
+    if re.fullmatch(r"[a-z][-a-z0-9]*", name) and len(name) <= _MAX_STEM:
+        return name
+    prefix = "" if name[0].isalpha() else "j"
+    return _hashed(name, prefix + name.replace(".", "-"), _MAX_STEM)
+
+
+def private_name_of(name: str, uid: str) -> str:
+    return f"{stem_of(name)}-{uid[:8]}"
+
+
+def split_pod_name(name: str) -> tuple[str, int] | None:
+    """The stem and the member, if a job's pod could have that name."""
+    if match := _POD_NAME.fullmatch(name):
+        return match[1], int(match[2] or LAUNCHER)
+    return None
+
+
+def _hashed(name: str, text: str, length: int) -> str:
+    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+    return f"{text[: length - len(digest) - 1].rstrip('-.')}-{digest}"
 
 
 class Pod:

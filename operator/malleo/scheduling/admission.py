@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from malleo.scheduling.blame import blames
 from malleo.scheduling.decisions import Decisions
 from malleo.scheduling.guard import Guard
 from malleo.scheduling.placement import Shortfall
@@ -31,6 +32,7 @@ class Admission:
         self._cluster = decisions.ledger.cluster
         self._guard = guard
 
+    @blames
     def keep_promise(self, workload: Workload, promise: Promise, rivals: list[Workload]) -> None:
         """Hands over its room if that has come, and else makes sure that it is still coming."""
         prospects, leaving, own = self._prospects, self._ledger.leaving, promise.seats.values()
@@ -48,6 +50,7 @@ class Admission:
         if not (workload.can_use(promise) and self._take_free_room(workload, promise.size)):
             self.complete(workload, promise)
 
+    @blames
     def complete(self, workload: Workload, owed: Promise | None = None) -> Outcome:
         if workload in self._ledger.agenda.expectant or workload.evicted_for is not None:
             return Outcome.WAITS
@@ -82,8 +85,31 @@ class Admission:
             offer = prospects.best_offer(workload, size, most)
         if offer is None:
             return Outcome.REFUSED
+        if not offer.remedy.freed and self._take_room_beside_promises(workload, size):
+            return Outcome.WHOLE
         self._decisions.make_room(workload, offer, owed)
         return Outcome.WAITS
+
+    def _take_room_beside_promises(self, workload: Workload, size: int) -> bool:
+        """A promise and the pods that it waits for both count, but never run at the same time.
+
+        So a workload can start if it fits beside the pods now, and beside the promise later.
+        """
+        prospects, ledger = self._prospects, self._ledger
+        if not (promised := self._decisions.promised_seats()):
+            return False
+        awaited = [s for w in ledger.agenda.expectant if w.promise for s in w.promise.awaited]
+        pencilled = {seat.node for seat in self._decisions.pencilled}
+        awaited += (seat for seat in ledger.leaving if seat.node in pencilled)
+        for first, second in ((promised, awaited), (awaited, promised)):
+            if not prospects.fits(workload, size, first):
+                return False
+            seats = prospects.attempt(workload, size, first)
+            if not isinstance(seats, Shortfall) and prospects.still_fit(workload, seats, second):
+                self._cluster.add(*seats.values())
+                self._decisions.grant(workload, seats)
+                return True
+        return False
 
     def _would_start_larger(self, workload: Workload) -> bool:
         """Whether the policy would rather shrink others than start it on the free room alone."""

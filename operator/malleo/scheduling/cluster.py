@@ -43,7 +43,6 @@ class Node:
     cost: float = 0
     going: bool = False
     """Whether a taint says that it is about to be taken away."""
-    unready_since: float = 0
     barred: bool = False
     """Whether another controller has the better claim to it."""
 
@@ -84,7 +83,8 @@ def _is_near(old: Amounts, new: Amounts | None) -> bool:
 class NodeAccount:
     def __init__(self) -> None:
         self.used: defaultdict[str, int] = defaultdict(int)
-        self.ports: list[HostPort] = []
+        self.ports: dict[int, Counter[HostPort]] = {}
+        """By number."""
         self.seats: set[Seat] = set()
         self.shared: dict[str, DeviceAccount] = {}
         """The GPUs that have a share."""
@@ -94,6 +94,15 @@ class NodeAccount:
     def require_holders(self, needed: bool) -> None:
         self._charge_holders((needed - self.needs_holders) * len(self.shared))
         self.needs_holders = needed
+
+    def charge_ports(self, ports: Iterable[HostPort], times: int) -> None:
+        for port in ports:
+            users = self.ports.setdefault(port.port, Counter())
+            users[port] += times
+            if not users[port]:
+                del users[port]
+            if not users:
+                del self.ports[port.port]
 
     def charge_share(self, device: str, share: Share, times: int) -> None:
         before = len(self.shared)
@@ -193,7 +202,7 @@ class Cluster:
                 continue
             account = self.accounts[seat.node]
             account.seats.update(run)
-            account.ports += seat.footprint.ports * len(run)
+            account.charge_ports(seat.footprint.ports, len(run))
             if seat.footprint.anti_affinity:
                 self.repellent.update(run)
             if seat.device:
@@ -212,8 +221,7 @@ class Cluster:
                 continue
             account = self.accounts[seat.node]
             account.seats.difference_update(run)
-            for port in seat.footprint.ports * len(run):
-                account.ports.remove(port)
+            account.charge_ports(seat.footprint.ports, -len(run))
             if seat.footprint.anti_affinity:
                 self.repellent.difference_update(run)
             if seat.device:

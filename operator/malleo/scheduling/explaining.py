@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from malleo.scheduling import waiting
+from malleo.scheduling.blame import blames
 from malleo.scheduling.decisions import Decisions
 from malleo.scheduling.filing import Docket, likeness
 from malleo.scheduling.guard import Guard
@@ -46,6 +47,7 @@ def explain_waits(decisions: Decisions, guard: Guard, docket: Docket) -> float:
     return since + SWEEP_SECONDS
 
 
+@blames
 def _why(decisions: Decisions, workload: Workload, holders: Iterable[Workload]) -> Wait | None:
     """None if it fits after all, thanks to a later decision. The next plan admits it."""
     prospects, size = decisions.prospects, workload.required_size

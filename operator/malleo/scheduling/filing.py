@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from malleo.scheduling.blame import blames
 from malleo.scheduling.ledger import Ledger
 from malleo.scheduling.lines import Line, Rank
 from malleo.scheduling.policy import Policy
@@ -46,6 +47,7 @@ def take_docket(ledger: Ledger, now: float, policy: Policy) -> Docket:
     return Docket(ranked, agenda.waiting.only(ranked), agenda.growing.only(ranked), whole)
 
 
+@blames
 def file(ledger: Ledger, workload: Workload, now: float, policy: Policy) -> None:
     """Puts it in the lines that it belongs in, until it changes or its alarm rings."""
     agenda, demand = ledger.agenda, workload.demand

@@ -36,6 +36,7 @@ BARRED = Misfit("is held for another partition's work", "are held for other part
 CORDONED = Misfit("is cordoned", "are cordoned")
 NODE_AFFINITY = Misfit.fails("the node selector or affinity")
 VOLUME_AFFINITY = Misfit.fails("a volume's node affinity")
+REFUSED = Misfit("was refused by kube-scheduler", "were refused by kube-scheduler")
 
 
 def unsuitable(node: Node, shape: Shape) -> Misfit | None:
@@ -56,7 +57,7 @@ def unsuitable(node: Node, shape: Shape) -> Misfit | None:
     for selector in shape.volume_affinity:
         if not selector.matches(node.name, node.labels):
             return VOLUME_AFFINITY
-    return None
+    return REFUSED if node.name in shape.refused_on else None
 
 
 def crowded(cluster: Cluster, node: Node, shape: Shape) -> Misfit | None:
@@ -67,7 +68,7 @@ def crowded(cluster: Cluster, node: Node, shape: Shape) -> Misfit | None:
         if resource != GPU and account.used[resource] + amount > node.allocatable.get(resource, 0):
             return Misfit.lacks(resource)
     for port in shape.footprint.ports:
-        if any(port.collides(taken) for taken in account.ports):
+        if any(port.collides(taken) for taken in account.ports.get(port.port, ())):
             return Misfit.has(f"host port {port.port} in use")
     return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from malleo.scheduling.blame import blames
 from malleo.scheduling.decisions import Decisions
 from malleo.scheduling.guard import Guard
 from malleo.scheduling.placement import extend
@@ -60,6 +61,7 @@ class Growth:
                 superiors.remove(workload)
                 self._take_free_room(workload, self._least(workload), size)
 
+    @blames
     def grow(self, workload: Workload, up_to_standing: float | None) -> bool:
         """With a standing, other queues are waiting. Says whether jobs like it have any hope."""
         if not self._may_grow(workload):
@@ -98,6 +100,7 @@ class Growth:
         patient = self._now < since + workload.demand.gap and len(self._ledger.agenda.running) > 1
         return self._policy.least_growth(workload, self._now, patient)
 
+    @blames
     def _room(self, workload: Workload) -> int:
         """For how many more workers there is, or soon will be."""
         cluster, demand = self._cluster, workload.demand
@@ -108,6 +111,7 @@ class Growth:
             return 0
         return room.total
 
+    @blames
     def _rebalance(self, workload: Workload) -> None:
         demand = workload.demand
         unaided = workload.target + self._room(workload)

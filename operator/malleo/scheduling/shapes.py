@@ -99,6 +99,20 @@ class Shape:
     wishes: Wishes = Wishes()
     index_label: str | None = None
     """The label, if any, that tells pods of this shape apart."""
+    refused_on: frozenset[str] = frozenset()
+    """The nodes to which kube-scheduler would not bind such a pod."""
+
+    @property
+    def rule_count(self) -> int:
+        """Roughly how many comparisons it takes to judge one node for it."""
+        pod, wishes = self.footprint, self.wishes
+        nodes = (*self.node_affinity, *(selector for _, selector in wishes.nodes))
+        pods: list[PodTerm | Spread] = [*pod.anti_affinity, *self.affinity, *self.spread]
+        pods += (term for _, term in wishes.pods)
+        selectors = [term.selector for term in pods]
+        selectors += (s for each in nodes for t in each.terms for s in (t.labels, t.fields))
+        lists = pod.requests, pod.ports, self.tolerations, wishes.data_labels, pods
+        return sum(map(len, lists)) + sum(len(each.requirements) for each in selectors)
 
     @property
     def needs_company(self) -> bool:
@@ -113,7 +127,7 @@ class Shape:
     def kind(self) -> Hashable:
         """Pods of one kind have room on the same nodes, and like them equally well."""
         pod = self.footprint
-        rules = self.node_affinity, self.volume_affinity, self.tolerations
+        rules = self.node_affinity, self.volume_affinity, self.tolerations, self.refused_on
         likes = self.wishes, pod.contention
         return key_of(frozenset(pod.requests.items()), pod.ports, pod.share, rules, likes)
 

@@ -7,7 +7,7 @@ import orjson
 from malleo.api.objects import INDEX_LABEL, Json
 from malleo.controllers import lookups, translate
 from malleo.controllers.context import Context
-from malleo.controllers.dryrun import estimate, exceeds_quota
+from malleo.controllers.dryrun import Rehearsal, estimate, exceeds_quota
 from malleo.kube.client import ApiError
 from malleo.runtimes import gpu
 from malleo.runtimes.job import LAUNCHER
@@ -94,14 +94,15 @@ class _Assessor:
     async def shape(self, member: int) -> Shape:
         role = role_of(member)
         try:
-            needs = lookups.needs(self.mirror, await self.true_pod(member))
+            rehearsal = await self.true_pod(member)
+            needs = lookups.needs(self.mirror, rehearsal.pod, self.job.uid)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             metadata = {"name": self.job.stem, "namespace": self.job.namespace}
             fault = await self.dry_runs.fault_in(getattr(self.job.spec, role).template, metadata)
             raise InvalidTemplate(f"{role}.template: {fault}") from error
         self.object(needs.obstacle)
         shape = needs.shape
-        if needs.delegated:
+        if needs.delegated or rehearsal.forbids_node_name:
             self.result.delegated.add(role)
         # The dry run may have been another job's.
         footprint = replace(shape.footprint, labels={**shape.footprint.labels, **self.job.labels})
@@ -111,7 +112,7 @@ class _Assessor:
         index_label = None if member == LAUNCHER else INDEX_LABEL
         return replace(shape, footprint=footprint, index_label=index_label)
 
-    async def true_pod(self, member: int) -> Json:
+    async def true_pod(self, member: int) -> Rehearsal:
         def build() -> Json:
             pod = self.runtime.pod(member, self.job.spec.min_replicas)
             gpu.rehearse(pod, self.runtime.installation)
@@ -133,4 +134,4 @@ class _Assessor:
             if not exceeds_quota(error):
                 self.object(Wait(Reason.INVALID_TEMPLATE, f"{role_of(member)}.template: {error}"))
             self.result.exact = False
-            return estimate(build(), limit_ranges)
+            return Rehearsal(estimate(build(), limit_ranges))

@@ -1,7 +1,9 @@
 """The pods of one run of a job, beside the seats that the ledger holds for them."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 from malleo.api.jobstatus import RestartCause
 from malleo.controllers.context import Context
@@ -11,17 +13,16 @@ from malleo.controllers.record import (
     AFTER_REFUSAL,
     AFTER_STALL,
     LEAVING_SECONDS,
+    RECHECK_SECONDS,
     Record,
 )
 from malleo.runtimes.job import LAUNCHER, Job
 from malleo.runtimes.protocol import SILENCE
 from malleo.scheduling.cluster import Seat
 from malleo.scheduling.fit import has_lost_its_node
+from malleo.scheduling.guarantees import reclaimed
 from malleo.scheduling.waiting import FOR_HOLDER
 from malleo.scheduling.workload import Reason, Wait, Workload
-
-STUCK_SECONDS = 10
-"""How long a pod that cannot pull or configure a container may hold its gang's room."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,7 @@ def is_stranded(pod: JobPod, context: Context, record: Record) -> bool:
     """Whether its node has been down for too long. Nothing there will confirm that it has ended."""
     if pod.node is None:
         return False
-    lost_at = context.disruption.lost_at(context.ledger.cluster.nodes.get(pod.node))
+    lost_at = context.mirror.node_loss.lost_at(pod.node, record.now)
     return lost_at is not None and record.passed(lost_at)
 
 
@@ -110,7 +111,20 @@ class Gang:
         return None
 
     def is_down(self, node: str) -> bool:
-        return self._context.disruption.lost_at(self._ledger.cluster.nodes.get(node)) is not None
+        return self._context.mirror.node_loss.is_down(node)
+
+    def save_timeout(self, asked: datetime) -> float:
+        """For a request that makes room. A guarantee does not wait as long as the job may like."""
+        own, limit = (
+            self._job.spec.rescale_timeout_seconds,
+            self._context.disruption.reclaim_grace_seconds,
+        )
+        if limit < own and self._record.passed(asked, limit):
+            leaving = [seat for seat in self.workload.seats.values() if seat.leaves_by is not None]
+            if reclaimed(self._ledger, leaving):
+                return limit
+            self._record.passed(self._record.now, RECHECK_SECONDS)
+        return own
 
     def casualties(self, size: int, leaving_too: bool = True) -> Iterator[Casualty]:
         for member in self.members(size):
@@ -136,6 +150,8 @@ class Gang:
         refused = pod.refused and seat is not None and has_lost_its_node(cluster, seat, shape)
         if refused or pod.uid in self._context.mirror.intruders:
             return Casualty(member, pod.uid, "PodLoss", f"{pod.name} has lost the room on its node")
+        if pod.uid in self._context.mirror.refusals.pods:
+            return Casualty(member, pod.uid, "PodLoss", pod.story)
         ended = pod.state in (State.LOST, State.FAILED, State.SUCCEEDED)
         return Casualty.of(pod) if ended or (pod.state is State.LEAVING and leaving_too) else None
 
@@ -147,7 +163,7 @@ class Gang:
                 wait.reason, f"a pod's place was lost, and it {wait.message}", AFTER_LOSS
             )
         for pod in self.in_state(size, State.STUCK):
-            if record.passed(pod.created, STUCK_SECONDS):
+            if pod.stuck_at < math.inf and record.passed(pod.stuck_at):
                 return Setback(Reason.INVALID_TEMPLATE, pod.story, AFTER_STALL)
         return None
 

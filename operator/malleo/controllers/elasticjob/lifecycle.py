@@ -17,6 +17,7 @@ from malleo.controllers.elasticjob import verdicts
 from malleo.controllers.elasticjob.evacuation import Evacuation
 from malleo.controllers.elasticjob.gang import Gang, Setback
 from malleo.controllers.elasticjob.provision import unmet
+from malleo.controllers.elasticjob.repair import repair
 from malleo.controllers.elasticjob.transitions import Transitions
 from malleo.controllers.jobpods import State
 from malleo.controllers.placeholders import for_nodes
@@ -39,6 +40,8 @@ class Lifecycle(Transitions):
     """One pass. All that lasts from one to the next is in the status and the ledger."""
 
     def advance(self) -> None:
+        if self.workload is None:
+            repair(self.status, self._current_pods(), self.spec.sizes[0])
         if self.assessment.demand and not self.status.phase.final:
             self.record.queue(self.assessment.demand.queue, self.assessment.no_queue)
         phase = None
@@ -62,7 +65,8 @@ class Lifecycle(Transitions):
     # The phases.
 
     def _pending(self) -> None:
-        demand, obstacle = self.assessment.demand, self.assessment.obstacle
+        demand = self.assessment.demand
+        obstacle = self.assessment.obstacle or self.context.mirror.namesakes.obstacle(self.job)
         if self.spec.suspend:
             self.suspend()
         elif obstacle or demand is None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 
 from malleo.api.objects import Json, controller
+from malleo.controllers import namesakes
 from malleo.controllers.batches import in_batches
 from malleo.controllers.binding import Binding, bind
 from malleo.controllers.dryrun import exceeds_quota
@@ -13,7 +14,7 @@ from malleo.kube import resources
 from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import PODS
 from malleo.kube.watch import Watch
-from malleo.runtimes.job import Job, mark_run
+from malleo.runtimes.job import DO_NOT_DISRUPT, Job, mark_run
 from malleo.scheduling.cluster import Seat
 from malleo.scheduling.workload import Reason, Wait
 
@@ -28,14 +29,14 @@ _KINDS = {
 
 
 class NotCreated(Refused):
-    def __init__(self, reason: Reason, message: str) -> None:
-        super().__init__(message)
-        self.wait = Wait(reason, message)
+    def __init__(self, wait: Wait) -> None:
+        super().__init__(wait.message)
+        self.wait = wait
 
 
 class Owned:
     def __init__(self, kube: Client, pods: Watch) -> None:
-        self.has_companions = False
+        self.has_companions = self.companions_refused = False
         self._kube = kube
         self._pods = pods
         self._budget: tuple[str, int] | None = None
@@ -43,8 +44,12 @@ class Owned:
         self._over_quota_since: float | None = None
 
     async def create_companions(self, job: Job, companions: list[Json]) -> None:
-        await in_batches(self._create_companion(job, body) for body in companions)
-        self.has_companions = True
+        try:
+            await in_batches(self._create_companion(job, body) for body in companions)
+        except NotCreated:
+            self.companions_refused = True
+            raise
+        self.has_companions, self.companions_refused = True, False
 
     async def create_pod(self, job: Job, pod: Json, run: int, seat: Seat, binding: Binding) -> None:
         name = pod["metadata"]["name"]
@@ -70,10 +75,10 @@ class Owned:
         await self._kube.delete(PODS, job.namespace, pod.name, pod.uid, gracePeriodSeconds=grace)
 
     async def keep_budget(
-        self, job: Job, members: list[int], seen: Mapping[str, tuple[str, int]]
+        self, job: Job, members: list[int], seen: Mapping[tuple[str, str], tuple[str, int]]
     ) -> None:
         if self._budget is None:
-            self._budget = seen.get(job.uid, ("", 0))
+            self._budget = seen.get((job.namespace, job.uid), ("", 0))
         uid, count = self._budget
         if count and count != len(members):
             await self._kube.delete(resources.BUDGETS, job.namespace, job.private_name, uid)
@@ -86,6 +91,11 @@ class Owned:
     async def stop_pod(self, job: Job, pod: JobPod) -> None:
         """Ends its containers and frees its room, but keeps it and its logs."""
         patch = {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": 1}}
+        await self._kube.patch(PODS, job.namespace, pod.name, patch)
+
+    async def free_node(self, job: Job, pod: JobPod) -> None:
+        """Lets Karpenter evict the pod."""
+        patch = {"metadata": {"uid": pod.uid, "annotations": {DO_NOT_DISRUPT: None}}}
         await self._kube.patch(PODS, job.namespace, pod.name, patch)
 
     async def _create_companion(self, job: Job, body: Json) -> None:
@@ -106,10 +116,10 @@ class Owned:
             if time.monotonic() < self._over_quota_since + QUOTA_LAG_SECONDS:
                 return error
             self._over_quota_since = None
-            return NotCreated(Reason.QUOTA_EXCEEDED, str(error))
+            return NotCreated(Wait(Reason.QUOTA_EXCEEDED, str(error)))
         if error.transient or error.reason == "AlreadyExists":
             return error
-        return NotCreated(Reason.INVALID_TEMPLATE, str(error))
+        return NotCreated(Wait(Reason.INVALID_TEMPLATE, str(error)))
 
 
 def _require_owner(job: Job, kind: str, stored: Json) -> None:
@@ -117,6 +127,5 @@ def _require_owner(job: Job, kind: str, stored: Json) -> None:
     if owner.get("uid") == job.uid:
         return
     if (owner.get("kind"), owner.get("name")) == ("ElasticJob", job.name):
-        raise ApiError(409, f"the {kind} {name} of an earlier job of this name is yet to go")
-    message = f"the {kind} {name} exists and is not this job's: delete it, or rename the job"
-    raise NotCreated(Reason.INVALID_TEMPLATE, message)
+        raise ApiError(409, namesakes.lingers(kind, name))
+    raise NotCreated(namesakes.taken(kind, name))

@@ -1,10 +1,12 @@
 """Brings one job's objects in line with its life cycle."""
 
+import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from malleo.api.elasticjob import Spec
-from malleo.api.jobstatus import JobStatus
+from malleo.api.jobstatus import JobStatus, Phase
 from malleo.api.objects import Json, user_of
 from malleo.controllers.batches import in_batches
 from malleo.controllers.binding import Binding
@@ -16,7 +18,7 @@ from malleo.controllers.elasticjob.objects import NotCreated, Owned
 from malleo.controllers.elasticjob.provision import placeholders_for
 from malleo.controllers.elasticjob.rescaling import Application
 from malleo.controllers.elasticjob.rigid import as_proven
-from malleo.controllers.elasticjob.unwanted import unwanted_pods
+from malleo.controllers.elasticjob.unwanted import overstaying_pods, unwanted_pods
 from malleo.controllers.jobpods import JobPod
 from malleo.controllers.reconciler import (
     LONGEST_RETRY,
@@ -25,7 +27,7 @@ from malleo.controllers.reconciler import (
     arrival,
 )
 from malleo.controllers.record import LEAVING_SECONDS, Record
-from malleo.kube.resources import ELASTIC_JOBS
+from malleo.kube.resources import ELASTIC_JOBS, Resource
 from malleo.runtimes import gpu, launched
 from malleo.runtimes.catalog import RUNTIMES
 from malleo.runtimes.job import LAUNCHER, Job
@@ -40,8 +42,8 @@ from malleo.scheduling.workload import Wait
 class JobReconciler(Reconciler):
     def __init__(self, context: Context, obj: Json, forget: Callable[[str], None]) -> None:
         super().__init__(context, f"{obj['metadata']['namespace']}/{obj['metadata']['name']}")
-        self.status = JobStatus.model_validate(obj.get("status", {}))
-        self.generation = 0
+        self.status = JobStatus.read(obj)
+        self.uid = obj["metadata"]["uid"]
         self._writer = StatusWriter(context.kube, ELASTIC_JOBS, obj)
         self.update(obj)
         self._forget = forget
@@ -51,6 +53,7 @@ class JobReconciler(Reconciler):
         self._refusal: Wait | None = None
         self._link: Link | None = None
         self._doubts = 0
+        self._doubted_until = 0.0
 
     @property
     def job(self) -> Job:
@@ -88,9 +91,18 @@ class JobReconciler(Reconciler):
     def _gone(self) -> None:
         self._forget(self.job.uid)
 
+    def _stand_down(self) -> tuple[Resource, Json]:
+        if workload := self._context.ledger.workloads.get(self.uid):
+            self._context.ledger.withdraw(workload, None)
+        self._drop_link()
+        return self._writer.subject
+
     async def _reconcile(self) -> None:
         runtime, generation = as_proven(self._runtime, self.status), self.generation
         await self._assess(runtime)
+        assessment = self._assessment
+        if refusal := await self._try_companions(runtime):
+            assessment = replace(assessment, obstacle=refusal)
         if self._closed:
             return
 
@@ -102,7 +114,7 @@ class JobReconciler(Reconciler):
             runtime,
             self.status,
             self._submitted,
-            self._assessment,
+            assessment,
             self._pods(),
             Application(self._link.report, self._link.trouble) if self._link else Application(),
             self._refusal,
@@ -129,23 +141,42 @@ class JobReconciler(Reconciler):
         if planned:
             await self._create(runtime, planned)
         await self._owned.keep_budget(self.job, life.held, self._context.mirror.own_budgets)
+        await in_batches(self._owned.free_node(self.job, pod) for pod in overstaying_pods(life))
         if self.status.phase.final:
             await self._wind_up(expired)
 
     async def _assess(self, runtime: Runtime) -> None:
         if (demand := self._assessment.demand) and demand.elastic != runtime.elastic:
             self._reassess = True
-        if self.status.phase.final or not self._reassess:
+        phase = self.status.phase
+        if phase.final:
             return
-        self._reassess = False
-        found = await assess(runtime, self._context, self.status.priority)
-        self._assessment = found
-        # No event announces a new ServiceAccount, or a webhook that is back.
-        self._doubts = self._doubts + 1 if found.obstacle else 0
-        if not found.exact and not self.status.phase.holds_room:
-            self._reassess = True
-            if found.obstacle:
-                self.wake(min(0.25 * 2 ** min(self._doubts, 10), LONGEST_RETRY))
+        if not self._assessment.exact:
+            self._reassess |= not phase.holds_room or self._doubted_until <= time.time()
+        if self._reassess:
+            self._reassess = False
+            try:
+                self._assessment = await assess(runtime, self._context, self.status.priority)
+            except Exception:
+                self._reassess = True
+                raise
+            # No event announces a new ServiceAccount, or a webhook that is back.
+            doubted = self._assessment.obstacle and not self._assessment.exact
+            self._doubts = self._doubts + 1 if doubted else 0
+            pause = min(0.25 * 2 ** min(self._doubts, 10), LONGEST_RETRY) if doubted else math.inf
+            self._doubted_until = time.time() + pause
+        if self._doubted_until < math.inf:
+            self.wake(max(self._doubted_until - time.time(), 0.001))
+
+    async def _try_companions(self, runtime: Runtime) -> Wait | None:
+        """If they were refused once, they must exist before the job takes room again."""
+        if self._owned.companions_refused and self.status.phase is Phase.PENDING:
+            try:
+                await self._owned.create_companions(runtime.job, runtime.companions())
+            except NotCreated as refused:
+                self.wake(LONGEST_RETRY)
+                return refused.wait
+        return None
 
     def _pods(self) -> list[JobPod]:
         return list(self._context.mirror.job_pods.of((self.job.namespace, self.job.name)).values())

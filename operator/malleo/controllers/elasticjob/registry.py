@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from malleo.api.jobstatus import Phase
 from malleo.api.objects import Json
 from malleo.controllers.context import Context
 from malleo.controllers.elasticjob.reconciler import JobReconciler
@@ -17,6 +18,7 @@ class Jobs:
         self._context = context
         self._by_uid: dict[str, JobReconciler] = {}
         self._by_name: dict[NameKey, JobReconciler] = {}
+        self._by_stem: dict[NameKey, JobReconciler] = {}
 
     def take_in(self, obj: Json) -> JobReconciler | None:
         meta = obj["metadata"]
@@ -26,6 +28,7 @@ class Jobs:
             self._forget(namesake.job.uid)
         reconciler = JobReconciler(self._context, obj, self._forget)
         self._by_uid[meta["uid"]] = self._by_name[key] = reconciler
+        self._by_stem[meta["namespace"], reconciler.job.stem] = reconciler
         return reconciler
 
     def deleted(self, obj: Json) -> None:
@@ -41,6 +44,11 @@ class Jobs:
         if reconciler := self._by_name.get(key):
             reconciler.wake()
 
+    def namesakes_changed(self, key: NameKey) -> None:
+        reconciler = self._by_stem.get(key)
+        if reconciler and reconciler.status.phase is Phase.PENDING:
+            reconciler.wake()
+
     def phases(self) -> Counter[str]:
         return Counter(reconciler.status.phase.value for reconciler in self._by_uid.values())
 
@@ -48,4 +56,5 @@ class Jobs:
         """The garbage collector removes what the job owned."""
         if reconciler := self._by_uid.pop(uid, None):
             del self._by_name[reconciler.job.namespace, reconciler.job.name]
+            self._by_stem.pop((reconciler.job.namespace, reconciler.job.stem), None)
             reconciler.close()

@@ -111,9 +111,13 @@ class Rescaling:
                 self._ask_no_more("Refused", why)
                 self._call_off(rescale, why, AFTER_LOSS)
                 return why
-            timeout = self._spec.rescale_timeout_seconds
+            timeout: float = self._spec.rescale_timeout_seconds
+            if rescale.beneficiary and rescale.failure is None:
+                timeout = self._gang.save_timeout(rescale.request_time)
             if rescale.failure is None and record.passed(rescale.request_time, timeout):
-                why = f"the application did not confirm within {timeout} s: {application.holdup}"
+                why = (
+                    f"the application did not confirm within {timeout:.0f} s: {application.holdup}"
+                )
                 if not rescale.stops:
                     self._call_off(rescale, why, AFTER_STALL)
                     return why

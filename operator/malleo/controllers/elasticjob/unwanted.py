@@ -1,9 +1,10 @@
-"""Which of a job's pods are to be deleted, and how fast."""
+"""Which of a job's pods are to be deleted, and how fast, or no longer protected."""
 
 from malleo.controllers.elasticjob.gang import Gang, is_stranded
 from malleo.controllers.elasticjob.lifecycle import Lifecycle
 from malleo.controllers.jobpods import JobPod, State
-from malleo.runtimes.job import LAUNCHER
+from malleo.runtimes.job import DO_NOT_DISRUPT, LAUNCHER
+from malleo.scheduling.selectors import CORDON
 
 BRIEF_GRACE_SECONDS = 2
 
@@ -25,6 +26,25 @@ def unwanted_pods(life: Lifecycle, gang: Gang | None) -> list[tuple[JobPod, int 
         elif own and not pod.terminating:
             found.append((pod, None))
     return found
+
+
+def overstaying_pods(life: Lifecycle) -> list[JobPod]:
+    """Those whose annotation for Karpenter would hold up a drain beyond the limit."""
+    drain, nodes = life.status.condition("BlockingDrain"), life.ledger.cluster.nodes
+    if drain is None or drain.reason != "LimitReached":
+        return []
+
+    def is_the_users_choice(pod: JobPod) -> bool:
+        role = life.spec.launcher if pod.member == LAUNCHER else life.spec.worker
+        metadata = role.template.get("metadata", {}) if role else {}
+        return DO_NOT_DISRUPT in (metadata.get("annotations") or ())
+
+    return [
+        pod
+        for pod in life.pods
+        if pod.keeps_node and not pod.terminating and not is_the_users_choice(pod)
+        if (node := nodes.get(pod.node or "")) and (node.going or CORDON in node.taints)
+    ]
 
 
 def _is_wanted(life: Lifecycle, gang: Gang | None, pod: JobPod) -> bool:

@@ -57,7 +57,7 @@ def judge_plain(job: Transitions, gang: Gang) -> None:
             job.ledger.expect_to_leave(seats, job.record.now + GROWTH_PATIENCE)
         workload.finished |= done
         gang.release(done, job.record.now)
-    if workload.finished.issuperset(range(size)):
+    if size and workload.finished.issuperset(range(size)):
         job.finish(Phase.SUCCEEDED, "Completed", f"{workers(size)} exited with code 0")
         return
     if status.phase is not Phase.STARTING:

@@ -5,10 +5,12 @@ here wants room that it has not got.
 """
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from malleo.api.objects import Json
 from malleo.controllers import metrics
@@ -21,9 +23,11 @@ from malleo.controllers.partitions.routing import Routing, gang_of
 from malleo.controllers.record import LEAVING_SECONDS
 from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, Resource
 from malleo.scheduling.decisions import Plan
-from malleo.scheduling.shadows import Plea, Shadows, heed
+from malleo.scheduling.shadows import Plea, Shadows, Sketch, heed
 from malleo.scheduling.territory import Territory
 from malleo.scheduling.workload import Workload
+
+log = logging.getLogger(__name__)
 
 SKETCH_SECONDS = 0.25
 CATCH_UP_SECONDS = 0.1
@@ -147,10 +151,19 @@ class Partition:
 
     def _sketch(self, now: float) -> None:
         for job in (self._jobs[key] for key in self._stale_jobs):
-            self._shadows.set(job["metadata"]["uid"], sketches.of_job(job, self._context))
+            self._shade(job["metadata"]["uid"], partial(sketches.of_job, job))
         for key in (key for key in self._stale_gangs if not self.routing.serves_gang(key)):
-            self._shadows.set(key.uid, sketches.of_gang(key, self._gangs.get(key), self._context))
+            self._shade(key.uid, partial(sketches.of_gang, key, self._gangs.get(key)))
         self._stale_jobs, self._stale_gangs, self._sketched_at = set(), set(), now
+
+    def _shade(self, uid: str, draw: Callable[[Context], Sketch | None]) -> None:
+        """Without a sketch, a workload's pods still hold their room."""
+        try:
+            sketch = None if uid in self._context.aside.planner_faults else draw(self._context)
+        except Exception as error:  # its own controller sets it aside
+            log.warning("cannot read %s of another partition: %r", uid, error)
+            sketch = None
+        self._shadows.set(uid, sketch)
 
     def _note_job(self, obj: Json, is_others: bool) -> None:
         meta = obj["metadata"]

@@ -19,7 +19,7 @@ from malleo.scheduling.workload import Demand
 
 def of_job(obj: Json, context: Context) -> Sketch | None:
     """A job that lacks pods cannot be shrunk or evicted, but it can still be waited out."""
-    meta, status = obj["metadata"], JobStatus.model_validate(obj.get("status", {}))
+    meta, status = obj["metadata"], JobStatus.read(obj)
     size, created = status.target_replicas, timestamp(meta["creationTimestamp"])
     started = status.start_time.timestamp() if status.start_time else created
     job = Job(meta["namespace"], meta["name"], meta["uid"], Spec.model_validate(obj["spec"]))

@@ -24,7 +24,7 @@ class Candidates:
         # By length first, so that web-9 is before web-10.
         for member in sorted(waiting, key=lambda m: (m.created, len(m.name), m.name)):
             assert member.manifest is not None
-            needs = lookups.needs(mirror, member.manifest)
+            needs = lookups.needs(mirror, member.manifest, member.controller)
             if needs.obstacle:
                 self.objections[member.uid] = needs.obstacle
             elif needs.delegated and member.manifest["spec"].get("schedulerName") == SCHEDULER:

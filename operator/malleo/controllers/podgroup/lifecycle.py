@@ -115,6 +115,7 @@ class Lifecycle:
         refused = [member for member in self.placed if member.refused and member.controller]
         seats = ((member, self.ledger.seat_of(member.uid)) for member in refused)
         lost = [m for m, seat in seats if seat and has_lost_its_node(self.ledger.cluster, seat)]
+        lost += (m for m in refused if m.uid in self.mirror.refusals.pods and m not in lost)
         lost += (m for m in self.placed if m.uid in self.mirror.intruders and m not in lost)
         if lost:
             names = listed(member.name for member in lost)
@@ -212,7 +213,7 @@ class Lifecycle:
             return obstacle
         if not self.record.passed(self.status.retry_time):
             admitted = self.status.condition("Admitted")
-            if admitted and admitted.status == "False":
+            if admitted and admitted.status == "False" and admitted.reason in set(Reason):
                 return Wait(Reason(admitted.reason), admitted.message)
             return Wait(Reason.WAITING_FOR_MEMBERS, "placing is paused; see the group's Events")
         candidates = Candidates(self.waiting, self.mirror, self.ledger)

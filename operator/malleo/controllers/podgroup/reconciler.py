@@ -19,7 +19,7 @@ from malleo.controllers.podgroup.seating import Seating
 from malleo.controllers.reconciler import Reconciler, StatusWriter, arrival
 from malleo.controllers.record import AFTER_REFUSAL, Record, is_warning
 from malleo.kube.client import ApiError
-from malleo.kube.resources import POD_GROUPS
+from malleo.kube.resources import POD_GROUPS, PODS, SHARE_PODS, Resource
 from malleo.runtimes import gpu
 from malleo.scheduling.workload import Reason, Wait
 
@@ -43,7 +43,6 @@ class GangReconciler(Reconciler):
         self.writer: StatusWriter | None = None
         self._retire = retire
         self._spec = ALONE if key.lone_pod else None
-        self._generation = 0
         self._seating = Seating(context.ledger, self.uid, self.name)
         self._binding: dict[str, Spot] = {}
         # Members that are bound or evicted, though the watch may not show it yet.
@@ -56,13 +55,13 @@ class GangReconciler(Reconciler):
         """Takes in the PodGroup, and says whether that was news."""
         meta = obj["metadata"]
         is_new = self.writer is None or self.writer.uid != meta["uid"]
-        if self.writer and not is_new and meta["generation"] <= self._generation:
+        if self.writer and not is_new and meta["generation"] <= self.generation:
             return self.writer.is_overwritten(obj)
         self._spec = GroupSpec.model_validate(obj["spec"])
-        self._generation = meta["generation"]
+        self.generation = meta["generation"]
         self._seating.user = user_of(obj)
         if is_new:
-            self.status = GroupStatus.model_validate(obj.get("status", {}))
+            self.status = GroupStatus.read(obj)
             self.writer = StatusWriter(self._context.kube, POD_GROUPS, obj)
             self._seating.submitted = arrival(obj)
         return True
@@ -70,9 +69,23 @@ class GangReconciler(Reconciler):
     def remove_group(self) -> None:
         """Members that run go on running."""
         self._spec, self.writer, self.status = None, None, GroupStatus()
+        self._take_back()
         self.wake()
 
     _gone = remove_group
+
+    def _stand_down(self) -> tuple[Resource, Json]:
+        self._seating.ask_for_nothing()
+        self._seating.vacate(None)
+        for uid in self._binding.keys() - self._sent:
+            del self._binding[uid]
+            self._context.ledger.forget(uid)
+        if self.writer:
+            return self.writer.subject
+        key, is_share = self.key, self._maker(self.key.lone_pod)
+        resource = SHARE_PODS if is_share else PODS if key.lone_pod else POD_GROUPS
+        uid = key.lone_pod or key.uid
+        return resource, {"namespace": key.namespace, "name": key.group, "uid": uid}
 
     def record_event(self, reason: str, message: str, warning: bool = False) -> None:
         key = self.key
@@ -97,7 +110,7 @@ class GangReconciler(Reconciler):
             labelled = (user_of(member.manifest) for member in members.values() if member.manifest)
             self._seating.user = next(labelled, None)
         status, writer = self.status, self.writer
-        status.observed_generation = self._generation
+        status.observed_generation = self.generation
         record = Record(status, time.time(), self.record_event)
         life = Lifecycle(
             self.key,

@@ -16,16 +16,19 @@ from malleo.api.sharepod import SharePhase, ShareStatus
 from malleo.controllers import lookups, members
 from malleo.controllers.binding import Binding, bind
 from malleo.controllers.context import Context
+from malleo.controllers.dryrun import Rehearsal
 from malleo.controllers.gpupods import SharedPod
 from malleo.controllers.members import Spot
 from malleo.controllers.reconciler import LONGEST_RETRY, Reconciler, StatusWriter, arrival
-from malleo.controllers.record import AFTER_LOSS, Record
+from malleo.controllers.record import AFTER_LOSS, RECHECK_SECONDS, Record
 from malleo.controllers.sharepod.template import Template
 from malleo.kube.client import ApiError
-from malleo.kube.resources import PODS, SHARE_PODS
+from malleo.kube.resources import PODS, SHARE_PODS, Resource
 from malleo.runtimes import gpu
 from malleo.runtimes.runtime import InvalidTemplate
 from malleo.scheduling.workload import Reason, Wait
+
+NAME_TAKEN = "another pod has its name: delete that, or rename it"
 
 
 class ShareReconciler(Reconciler):
@@ -33,12 +36,14 @@ class ShareReconciler(Reconciler):
         self._template = template = Template.of(obj)
         super().__init__(context, f"{template.namespace}/{template.name}")
         self.uid = template.uid
-        self._status = ShareStatus.model_validate(obj.get("status", {}))
+        self._status = ShareStatus.read(obj)
         self._status.observed_generation = obj["metadata"]["generation"]
         self._forget = forget
         self._writer = StatusWriter(context.kube, SHARE_PODS, obj)
         self._submitted = arrival(obj)
-        self._true_pod: Json | None = None
+        self._true_pod: Rehearsal | None = None
+        self._forbids_node_name = False
+        """As of the last dry run. It outlasts `_true_pod`, which any change of setting clears."""
         self._doubts = 0
         self._disrupted: str | None = None
         context.makers[template.namespace, self.uid] = self
@@ -86,7 +91,9 @@ class ShareReconciler(Reconciler):
         assert spot.device is not None
         pod = template.pod(context.installation)
         gpu.assign(pod, spot.device, spot.memory, context.installation)
-        delegated = lookups.needs(context.mirror, self._true_pod or pod).delegated
+        rehearsal = self._true_pod or Rehearsal(pod, self._forbids_node_name)
+        delegated = rehearsal.forbids_node_name
+        delegated |= lookups.needs(context.mirror, rehearsal.pod, self.uid).delegated
         bind(pod, spot.node, Binding.DELEGATED if delegated else context.binding)
         try:
             stored = await context.kube.create(PODS, pod)
@@ -95,7 +102,7 @@ class ShareReconciler(Reconciler):
                 raise
             stored = await context.kube.get(PODS, template.namespace, template.name) or {}
             if not stored or (owner_of(stored, "SharePod") or {}).get("uid") != self.uid:
-                raise ApiError(422, "another pod has its name: delete that, or rename it") from None
+                raise ApiError(422, NAME_TAKEN) from None
         context.mirror.pods.offer(stored)
 
     def explain(self, wait: Wait) -> None:
@@ -112,6 +119,10 @@ class ShareReconciler(Reconciler):
     def _gone(self) -> None:
         template = self._template
         self._forget({"metadata": {**template.reference, "namespace": template.namespace}})
+
+    def _stand_down(self) -> tuple[Resource, Json]:
+        self._context.mirror.expect_no_more(self.uid)
+        return self._writer.subject
 
     async def _reconcile(self) -> None:
         template, mirror = self._template, self._context.mirror
@@ -136,6 +147,7 @@ class ShareReconciler(Reconciler):
     async def _assess(self) -> Wait | None:
         try:
             self._true_pod = self._true_pod or await self._template.true_pod(self._context)
+            self._forbids_node_name = self._true_pod.forbids_node_name
         except InvalidTemplate as error:
             # No event announces a new ServiceAccount, or a webhook that is back.
             self._doubts += 1
@@ -147,11 +159,14 @@ class ShareReconciler(Reconciler):
         mirror = self._context.mirror
         if self._pods and not self._pod:
             obstacle = Wait(Reason.WAITING_FOR_MEMBERS, "an earlier SharePod's pod has yet to go")
+        elif not self._pod and mirror.pods.uid_of(self._template.namespace, self._template.name):
+            obstacle = Wait(Reason.INVALID_TEMPLATE, NAME_TAKEN)
+            self.wake(RECHECK_SECONDS)
         if obstacle or self._pod or not record.passed(self._status.retry_time):
             mirror.expect_no_more(self.uid)
             record.wait(obstacle)
         elif self._true_pod:
-            name, pod = self._template.name, self._true_pod
+            name, pod = self._template.name, self._true_pod.pod
             mirror.expect(*members.unmade(pod, name, self.uid, self._submitted, priority_class))
 
     def _follow(self, record: Record) -> None:

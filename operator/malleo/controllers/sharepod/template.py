@@ -7,7 +7,7 @@ import orjson
 from malleo.api.objects import API_VERSION, GROUP_LABEL, SCHEDULER, Json, user_of
 from malleo.api.sharepod import ShareSpec
 from malleo.controllers.context import Context
-from malleo.controllers.dryrun import estimate, exceeds_quota
+from malleo.controllers.dryrun import Rehearsal, estimate, exceeds_quota
 from malleo.kube.client import ApiError
 from malleo.runtimes import gpu
 from malleo.runtimes.job import Pod
@@ -53,22 +53,22 @@ class Template:
         gpu.equip(pod, self.spec.gpu, installation)
         return pod.to_json()
 
-    async def true_pod(self, context: Context) -> Json:
+    async def true_pod(self, context: Context) -> Rehearsal:
         """Raises InvalidTemplate."""
         limit_ranges = context.mirror.limit_ranges.all(self.namespace)
         versions = tuple(each["metadata"]["resourceVersion"] for each in limit_ranges)
-        key = self.namespace, self.group, orjson.dumps(self.spec.to_json()), versions
         try:
+            key = self.namespace, self.group, orjson.dumps(self.spec.to_json()), versions
             pod = self.pod(context.installation)
             gpu.rehearse(pod, context.installation)
+            try:
+                return await context.dry_runs.admitted(key, lambda: pod)
+            except ApiError as error:
+                if not exceeds_quota(error):
+                    raise InvalidTemplate(str(error)) from None
+                return Rehearsal(estimate(pod, limit_ranges))
         except (AttributeError, KeyError, TypeError, ValueError):
             metadata = {"name": self.name, "namespace": self.namespace}
             raise InvalidTemplate(
                 await context.dry_runs.fault_in(self.spec.template, metadata)
             ) from None
-        try:
-            return await context.dry_runs.admitted(key, lambda: pod)
-        except ApiError as error:
-            if not exceeds_quota(error):
-                raise InvalidTemplate(str(error)) from None
-            return estimate(pod, limit_ranges)
