@@ -33,6 +33,9 @@ releaseOnUninstall: true
 policy: default
 # Under the default policy, how long a workload waits before room is held for it.
 starvationSeconds: 300
+# The longest that a workload's own grace period or save time-out may delay room being taken back
+# for another.
+reclaimGraceSeconds: 600
 
 # The weights by which nodes are ranked; 0 turns a score off. See docs/placement.md.
 scores:

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from malleo.api import crds
+from malleo.controllers.disruption import TERMINATION_TAINTS
 from malleo.sandbox.process import SandboxError, run
 from tests.installation import helm
 from tests.sandbox.driver import Kubectl
@@ -74,6 +75,17 @@ def test_helm_4_installs_over_the_same_crds_that_kubectl_owns(sandbox, env):
     run("kubectl", "apply", "--server-side", "--filename", helm.CHART / "crds", env=env)
     helm.install(env, helm.CHART)
     assert Kubectl(sandbox).get("deployment/malleo", helm.NAMESPACE)["status"]["readyReplicas"]
+
+
+def test_the_operator_gets_its_usual_taints_and_the_bound_on_reclaiming(sandbox):
+    (operator,) = pod_specs(sandbox, "--set=reclaimGraceSeconds=45")["Deployment"]["containers"]
+    flags = [argument.partition("=")[::2] for argument in operator["args"]]
+    assert {value for flag, value in flags if flag == "--termination-taint"} == {
+        *TERMINATION_TAINTS
+    }
+    assert ("--reclaim-grace-seconds", "45") in flags
+    with pytest.raises(SandboxError, match=r"(?s)schema.*reclaimGraceSeconds"):
+        pod_specs(sandbox, "--set=reclaimGraceSeconds=0")
 
 
 def test_proxies_and_further_variables_reach_each_of_the_charts_pods(sandbox, tmp_path):
