@@ -57,6 +57,16 @@ def test_a_fixed_number_of_ranks_is_noticed(line, fixed):
     assert ("has a fixed" in convert(job).stderr) == fixed
 
 
+def test_elastic_horovod_and_a_launcher_on_the_hosts_network_are_told_what_changes():
+    pod = (job := mpijob())["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]
+    line = ["horovodrun", "--host-discovery-script", "/etc/mpi/discover_hosts.sh", "train.py"]
+    pod["containers"][0] |= {"command": line, "args": None}
+    pod["hostNetwork"] = True
+    horovod, network = convert(job).stderr.splitlines()
+    assert "their number is fixed" in horovod
+    assert "Launcher.template.spec.hostNetwork" in network
+
+
 def test_groups_and_shares_convert_and_strangers_pass_untouched():
     found = by_name(result := convert(OTHERS, "--image=registry/malleo"))
     assert result.stdout.startswith(OTHERS.partition("---")[0])

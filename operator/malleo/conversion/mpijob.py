@@ -59,6 +59,7 @@ def convert(source: Fields) -> list[Json]:
     if _KUEUE_LABEL in metadata.get("labels", ()):
         source.warn(f"metadata.labels.{_KUEUE_LABEL}", "means nothing to Malleo: set spec.queue")
     _mind_ranks(launcher, job["launcher"]["template"]["spec"]["containers"][0])
+    _mind_launcher(launcher, job["launcher"]["template"]["spec"])
     if port := _ssh_port(job["worker"]["template"]["spec"]["containers"][0]):
         job["sshPort"] = port
     return [resource("ElasticJob", metadata, job, Spec)]
@@ -87,6 +88,17 @@ def _mind_ranks(launcher: Fields, main: Json) -> None:
     if found := (_ANY_FIXED_RANKS.match(line) or _FIXED_RANKS.search(line)):
         advice = "to let the job grow, leave it out or write $(MALLEO_SLOTS)"
         launcher.warn("template", f"has a fixed `{found[1]}`: {advice}")
+
+
+def _mind_launcher(launcher: Fields, pod: Json) -> None:
+    if re.search(r"discover_hosts\.sh|--host-discovery-script", _words(pod["containers"][0])):
+        launcher.warn(
+            "template",
+            "discovers hosts as elastic Horovod does: /etc/mpi/discover_hosts.sh lists the "
+            "workers, but their number is fixed, and losing one restarts the job",
+        )
+    if pod.get("hostNetwork"):
+        launcher.warn("template.spec.hostNetwork", "has no effect: only workers use that network")
 
 
 def _ssh_port(worker: Json) -> int | None:
