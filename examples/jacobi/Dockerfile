@@ -4,7 +4,8 @@ FROM ${BASE} AS charm
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         autoconf automake cmake g++ make
-# An archive of Charm++'s source, in this directory. scripts/fetch-charm.sh puts version 6.10 here.
+# The source of Charm++ 6.10, which scripts/fetch-charm.sh puts in this directory. For any other
+# version, see own-charm.Dockerfile.
 ARG CHARM_SOURCE=charm.tar.gz
 ARG CHARM_TARGET=netlrts-linux-x86_64
 COPY ${CHARM_SOURCE} /src/charm.tar.gz
