@@ -354,13 +354,28 @@ spec:
                         - SIGHUP
                         - SIGALRM
                         type: string
-                        description: 'The signal that mpirun gets. Default: SIGUSR1.'
+                        description: 'The signal on which the program saves and stops. Default: SIGUSR1.'
+                      signalTarget:
+                        enum:
+                        - Launcher
+                        - Ranks
+                        type: string
+                        description: 'Who gets the signal: mpirun in the launcher, or the ranks themselves.
+                          Default: Ranks for a signal that mpirun takes as an abort, such as SIGTERM with
+                          Open MPI, and else Launcher.'
                       stopFile:
                         maxLength: 1024
                         pattern: ^/[^\x00-\x1f]+$
                         type: string
                         description: A file that is created in the launcher instead, and removed before
                           each start.
+                      savedFile:
+                        maxLength: 1024
+                        pattern: ^[^\x00-\x1f]+$
+                        type: string
+                        description: A path that the program rewrites when it saves. A stop that leaves
+                          it unchanged is not a save. A relative path starts at the launcher's working
+                          directory.
                       exitCodes:
                         default:
                         - 75
@@ -380,6 +395,9 @@ spec:
                     - fieldPath: .stopFile
                       message: set signal or stopFile, not both
                       rule: '!(has(self.signal) && has(self.stopFile))'
+                    - fieldPath: .signalTarget
+                      message: no signal is sent to a program that has a stopFile
+                      rule: '!(has(self.signalTarget) && has(self.stopFile))'
                     description: How the program is asked to save and stop; `{}` takes the defaults. Without
                       this, it is never signalled and keeps the size that it starts at.
                 type: object
@@ -397,11 +415,11 @@ spec:
                     description: False for a build of Charm++ that rescales with no shared directory.
                     type: boolean
                   balancer:
-                    default: GreedyLB
-                    description: 'The load balancer: GreedyLB for Charm++ 6.10, MetisLB for later versions.'
                     maxLength: 64
                     pattern: ^[A-Za-z][A-Za-z0-9_]*$
                     type: string
+                    description: 'The load balancer. Default: one that can rescale in the program''s version
+                      of Charm++, which is GreedyLB in 6.10 and MetisLB in later versions.'
                   payload:
                     default: BitmapFirst
                     description: The form of the rescale request. CountsFirst is for the branch shrinkexpand-mpi.

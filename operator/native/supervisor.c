@@ -11,8 +11,14 @@
  *      ^                                                                     |
  *      +--------------------------- the command saves and exits -------------+
  *
- * A "stop" that finds nothing to signal is answered with "ready". Every exit of the command
- * other than the one drawn here ends the container, whether or not the sidecar is there.
+ * If the signal is for the ranks, "finding" lies between ready and stopping, while a script looks
+ * for them on the workers. A "stop" that finds nothing to signal leads back to ready. A second word
+ * after "ready" says why, and one after "idle" says why the program seems not to have saved.
+ *
+ * A command that is still starting has no work to lose, but fails or hangs if one of its workers
+ * goes. After "forgive", and until "keep", its failure leads to idle. "abort" kills it.
+ *
+ * Every other exit of the command ends the container, whether or not the sidecar is there.
  *
  * One thread, one poll() loop. It may be PID 1.
  */
@@ -33,6 +39,7 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -40,6 +47,8 @@
 
 #define SLOTS_REFERENCE "$(MALLEO_SLOTS)"
 enum { CHUNK = 65536, RECONNECT_MS = 100, LAST_OUTPUT_MS = 1000, SILENT = 124, OWN_FAILURE = 125 };
+enum { MAX_CRASH_TEXTS = 32, LONGEST_TEXT = 1024 };
+enum { NO_RANKS = 3, NO_HANDLER = 4 }; /* Exit codes of launcher/scripts/signal-ranks. */
 
 static struct {
     char *wrapper; /* A shell script that gets the command as its arguments. */
@@ -47,7 +56,12 @@ static struct {
     long delay_ms;
     long silence_s;
     int signal;
+    bool signal_aborts; /* Whether mpirun then kills the ranks, saved or not. */
+    char *signal_ranks; /* The script that takes the signal to the ranks. Else mpirun gets it. */
     char *stop_file;
+    char *saved_file;
+    char *crash_texts[MAX_CRASH_TEXTS]; /* What mpirun prints when a signal has killed a rank. */
+    int crash_text_count;
     bool means_saved[256];
 } settings;
 
@@ -58,13 +72,17 @@ struct stream {
     size_t tail;
 };
 
-enum phase { IDLE, STARTING, READY, STOPPING };
-static const char *const PHASES[] = {"idle", "starting", "ready", "stopping"};
+enum phase { IDLE, STARTING, READY, FINDING, STOPPING };
+static const char *const PHASES[] = {"idle", "starting", "ready", "finding", "stopping"};
 
 static enum phase phase;
+static const char *remark;
 static struct stream streams[2];
 static char **command;
 static pid_t child;
+static pid_t rank_script; /* While signal-ranks runs. */
+static bool forgiving, rank_crashed;
+static struct stat saved_before;
 static long long started_ms, heard_ms;
 static int interruption; /* The signal that told the container to end. */
 static int sidecar = -1;
@@ -91,9 +109,15 @@ static long long now_ms(void) {
     return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
 }
 
-static void enter(enum phase next) {
+static void name_phase(void) {
+    if (sidecar < 0) return;
+    dprintf(sidecar, "%s%s%s\n", PHASES[phase], remark ? " " : "", remark ? remark : "");
+}
+
+static void enter(enum phase next, const char *why) {
     phase = next;
-    if (sidecar >= 0) dprintf(sidecar, "%s\n", PHASES[phase]);
+    remark = why;
+    name_phase();
 }
 
 /* Entries are KEY=VALUE and end in NUL, so that a value can be any text. */
@@ -113,6 +137,11 @@ static void read_settings(void) {
         if (!strcmp(key, "silence_s")) settings.silence_s = atol(value);
         if (!strcmp(key, "signal")) settings.signal = atoi(value);
         if (!strcmp(key, "stop_file")) settings.stop_file = value;
+        if (!strcmp(key, "signal_aborts")) settings.signal_aborts = true;
+        if (!strcmp(key, "signal_ranks")) settings.signal_ranks = value;
+        if (!strcmp(key, "saved_file")) settings.saved_file = value;
+        if (!strcmp(key, "crash_text") && settings.crash_text_count < MAX_CRASH_TEXTS)
+            settings.crash_texts[settings.crash_text_count++] = value;
         if (!strcmp(key, "exit_code")) settings.means_saved[atoi(value) & 0xff] = true;
         if (!strcmp(key, "env")) putenv(value);
     }
@@ -128,17 +157,21 @@ static void read_settings(void) {
 static void open_stream(struct stream *stream, int to) {
     int ends[2];
     require(pipe2(ends, O_CLOEXEC) == 0, "make a pipe");
-    char *text = malloc(CHUNK + (settings.marker ? strlen(settings.marker) : 0));
+    char *text = malloc(CHUNK + LONGEST_TEXT);
     require(text, "allocate");
     *stream = (struct stream){.from = ends[0], .command_end = ends[1], .to = to, .text = text};
 }
 
-static void watch_for_marker(struct stream *stream, size_t length) {
-    size_t marker_length = strlen(settings.marker);
-    bool found = memmem(stream->text, length, settings.marker, marker_length);
-    stream->tail = length < marker_length ? length : marker_length - 1;
+static void watch(struct stream *stream, size_t length) {
+    const char *marker = settings.marker;
+    if (phase == STARTING && marker && memmem(stream->text, length, marker, strlen(marker)))
+        enter(READY, NULL);
+    for (int i = 0; phase == STOPPING && i < settings.crash_text_count; i++) {
+        const char *text = settings.crash_texts[i];
+        if (memmem(stream->text, length, text, strlen(text))) rank_crashed = true;
+    }
+    stream->tail = length < LONGEST_TEXT ? length : LONGEST_TEXT;
     memmove(stream->text, stream->text + length - stream->tail, stream->tail);
-    if (found) enter(READY);
 }
 
 /* Passes on one read, and returns its length. */
@@ -152,8 +185,7 @@ static ssize_t forward(struct stream *stream) {
         if (written > 0) done += written;
     }
     if (length > 0) heard_ms = now_ms();
-    if (length > 0 && phase == STARTING && settings.marker)
-        watch_for_marker(stream, stream->tail + length);
+    if (length > 0) watch(stream, stream->tail + length);
     return length;
 }
 
@@ -196,10 +228,19 @@ static char *with_slots(const char *argument, const char *slots) {
     return result;
 }
 
-static _Noreturn void become_command(const char *slots) {
+/* The new process leads a group of its own, and has no signal blocked. */
+static pid_t fork_group(void) {
+    pid_t pid = fork();
+    require(pid >= 0, "fork");
+    /* Both do it, so that the group exists whichever runs first. */
+    setpgid(pid, pid);
     sigset_t none;
     sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (pid == 0) sigprocmask(SIG_SETMASK, &none, NULL);
+    return pid;
+}
+
+static _Noreturn void become_command(const char *slots) {
     for (int i = 0; i < 2; i++) dup2(streams[i].command_end, streams[i].to);
     setenv("MALLEO_SLOTS", slots, 1);
 
@@ -223,12 +264,11 @@ static void start(const char *slots) {
     /* Programs leave it behind, and would stop again at once. */
     if (settings.stop_file)
         require(unlink(settings.stop_file) == 0 || errno == ENOENT, "remove the stop file");
-    child = fork();
-    require(child >= 0, "fork");
-    /* Both do it, so that the group exists whichever runs first. */
-    setpgid(child, child);
+    child = fork_group();
     if (child == 0) become_command(slots);
     started_ms = heard_ms = now_ms();
+    forgiving = rank_crashed = false;
+    remark = NULL;
     phase = STARTING;
 }
 
@@ -291,9 +331,69 @@ static bool create_stop_file(void) {
     return false;
 }
 
+static void run_rank_script(const char *step) {
+    if ((rank_script = fork_group())) return;
+    char number[16];
+    snprintf(number, sizeof number, "%d", settings.signal);
+    execl("/bin/sh", "sh", settings.signal_ranks, step, number, NULL);
+    say("cannot run /bin/sh: %s", strerror(errno));
+    _exit(127);
+}
+
+/* All zeros if it is missing. Only opening a file makes an NFS client ask its server again. */
+static struct stat look_at_saved_file(void) {
+    struct stat found = {0};
+    if (!settings.saved_file) return found;
+    int file = open(settings.saved_file, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (file >= 0) close(file);
+    stat(settings.saved_file, &found);
+    return found;
+}
+
+/* Why a command that was asked, and has exited as agreed, seems not to have saved. Else NULL. */
+static const char *doubt(void) {
+    if (rank_crashed) return "crashed";
+    if (!settings.saved_file) return settings.signal_aborts ? "aborted" : NULL;
+    struct stat now = look_at_saved_file(), before = saved_before;
+    if (!now.st_mode) return "missing";
+    bool same = now.st_ino == before.st_ino && now.st_size == before.st_size &&
+                now.st_mtim.tv_sec == before.st_mtim.tv_sec &&
+                now.st_mtim.tv_nsec == before.st_mtim.tv_nsec;
+    return same ? "unchanged" : NULL;
+}
+
 static void ask_to_save(void) {
+    remark = NULL;
+    if (settings.signal_ranks) {
+        run_rank_script("find");
+        phase = FINDING;
+        return;
+    }
+    saved_before = look_at_saved_file();
     bool asked = settings.signal ? signal_mpirun() : settings.stop_file && create_stop_file();
     if (asked) phase = STOPPING;
+}
+
+static void on_exit_of_rank_script(int status) {
+    int code = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+    rank_script = 0;
+    if (phase != FINDING) return;
+    if (code == 0) {
+        saved_before = look_at_saved_file();
+        run_rank_script("send");
+        enter(STOPPING, NULL);
+        return;
+    }
+    enter(READY, code == NO_RANKS ? "absent" : code == NO_HANDLER ? "unhandled" : "unreachable");
+    if (interruption) kill(-child, interruption);
+}
+
+static void abort_start(void) {
+    say("a worker has gone while the program was starting");
+    kill(-child, SIGKILL);
+    waitpid(child, NULL, 0);
+    phase = IDLE;
+    for (int i = 0; i < 2; i++) flush(&streams[i]);
 }
 
 static void on_interruption(int number) {
@@ -303,17 +403,26 @@ static void on_interruption(int number) {
     }
     interruption = number;
     if (phase == READY) ask_to_save();
-    if (phase != STOPPING) kill(-child, number);
+    if (phase != FINDING && phase != STOPPING) kill(-child, number);
 }
 
 static void on_exit_of_command(int status) {
     bool exited = WIFEXITED(status), asked = phase == STOPPING;
     int code = exited ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    bool saved = asked && settings.means_saved[code];
-    phase = IDLE;
+    bool stopped = asked && settings.means_saved[code];
+    bool forgiven = phase == STARTING && forgiving && code != 0;
+    if (rank_script) kill(-rank_script, SIGKILL);
+    rank_script = 0;
+    /* A marker that is read only now must not make the command ready. */
+    if (!asked) phase = IDLE;
     for (int i = 0; i < 2; i++) flush(&streams[i]);
-    if (saved && !interruption) {
-        enter(IDLE);
+    phase = IDLE;
+    const char *unsaved = stopped ? doubt() : NULL;
+    bool saved = stopped && !unsaved;
+    if ((stopped || forgiven) && !interruption) {
+        if (unsaved) say("the program has stopped, but seems not to have saved its state");
+        if (forgiven) say("the command failed while some of its workers were leaving");
+        enter(IDLE, unsaved);
         return;
     }
 
@@ -343,6 +452,7 @@ static void on_signal(int signals) {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
         if (pid == child && phase != IDLE) on_exit_of_command(status);
+        else if (pid == rank_script) on_exit_of_rank_script(status);
 }
 
 /* The sidecar */
@@ -356,20 +466,29 @@ static void connect_to_sidecar(void) {
         return;
     }
     sidecar = connection;
-    enter(phase);
+    name_phase();
 }
 
-/* An order is one small write, and the next one waits for its answer, so one read gets it. */
-static void on_order(void) {
-    char order[64] = "", slots[16];
-    if (read(sidecar, order, sizeof order - 1) <= 0) {
+static void obey(const char *order) {
+    char slots[16];
+    if (phase == IDLE && sscanf(order, "start %15[0-9]", slots) == 1) start(slots);
+    if (phase == READY && !strcmp(order, "stop")) ask_to_save();
+    if (phase == STARTING && !strcmp(order, "abort")) abort_start();
+    if (!strcmp(order, "forgive")) forgiving = true;
+    if (!strcmp(order, "keep")) forgiving = false;
+}
+
+/* An order is one small write, and the sidecar then waits for a phase, so no read splits one. */
+static void on_orders(void) {
+    char orders[256] = "";
+    if (read(sidecar, orders, sizeof orders - 1) <= 0) {
         close(sidecar);
         sidecar = -1;
+        forgiving = false;
         return;
     }
-    if (phase == IDLE && sscanf(order, "start %15[0-9]", slots) == 1) start(slots);
-    if (phase == READY && !strcmp(order, "stop\n")) ask_to_save();
-    enter(phase);
+    for (char *order = strtok(orders, "\n"); order; order = strtok(NULL, "\n")) obey(order);
+    name_phase();
 }
 
 /* Acts on the ready delay and on silence, and returns how long poll() may sleep. */
@@ -377,7 +496,7 @@ static int keep_time(void) {
     long long timeout = sidecar < 0 ? RECONNECT_MS : INT_MAX;
     if (phase == STARTING && !settings.marker) {
         long long left = started_ms + settings.delay_ms - now_ms();
-        if (left <= 0) enter(READY);
+        if (left <= 0) enter(READY, NULL);
         else if (left < timeout) timeout = left;
     }
     if (phase != IDLE && settings.silence_s) {
@@ -431,6 +550,6 @@ int main(int argc, char **argv) {
         if (fds[1].revents) forward(&streams[1]);
         /* Exits before orders: a command that has already finished must not count as asked. */
         if (fds[2].revents) on_signal(signals);
-        else if (fds[3].revents) on_order();
+        else if (fds[3].revents) on_orders();
     }
 }

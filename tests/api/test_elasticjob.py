@@ -45,6 +45,12 @@ def test_every_field_has_a_description():
         ({"worker": {"template": {"containers": []}}}, "spec.worker.template.containers"),
         ({"replicas": 2}, "spec.replicas"),
         ({**MPI, "mpi": {"checkpoint": {"signal": "SIGUSR2", "stopFile": "/s"}}}, "stopFile"),
+        ({**MPI, "mpi": {"checkpoint": {"signalTarget": "All"}}}, "signalTarget"),
+        (
+            {**MPI, "mpi": {"checkpoint": {"signalTarget": "Ranks", "stopFile": "/s"}}},
+            "signalTarget",
+        ),
+        ({**MPI, "mpi": {"checkpoint": {"savedFile": "a\nb"}}}, "savedFile"),
         ({**CHARM, "maxReplicas": 2}, "spec.charm.checkpointClaim"),
         ({**CHARM, "charm": {"balancer": "x; reboot"}}, "spec.charm.balancer"),
     ],

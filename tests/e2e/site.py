@@ -123,6 +123,10 @@ class Site(Namespace):
     async def touch(self, path, pod="solver-worker-0"):
         await self.kubectl("exec", pod, "-c", "main", "--", "touch", path)
 
+    async def evict(self, name):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        await self.kube.act(PODS, self.name, name, "eviction", eviction)
+
     async def output(self, job="solver"):
         return await self.kubectl("logs", f"{job}-launcher", "-c", "main")
 

@@ -87,6 +87,62 @@ async def test_from_six_workers_to_two_to_five_with_no_step_lost(site, example, 
     await eventually(only_the_launcher_is_left, "end of the workers")
 
 
+def on_the_hosts_network(job):
+    for role in ("launcher", "worker"):
+        job["spec"][role]["template"]["spec"]["hostNetwork"] = True
+
+
+def under_a_random_uid(job):
+    """As OpenShift runs it. The image has no such account."""
+    restrict(job)
+    for role in ("launcher", "worker"):
+        security = job["spec"][role]["template"]["spec"]["securityContext"]
+        security |= {"runAsUser": 54321, "runAsGroup": 0, "fsGroup": 54321}
+
+
+@pytest.mark.parametrize("arrange", [on_the_hosts_network, under_a_random_uid])
+@pytest.mark.parametrize("example", ["heat", pytest.param("jacobi", marks=pytest.mark.charm)])
+async def test_a_job_runs_and_shrinks(site, example, arrange):
+    job = site.solver(example, pause_ms=30, maxReplicas=3)
+    arrange(job)
+    await site.create(job)
+    await site.until_running("solver", 3)
+    await has_computed(site, 1)
+    await site.edit("solver", maxReplicas=2)
+    await site.until_running("solver", 2)
+    await has_computed(site, 2)
+
+    output = await site.output()
+    assert [len(set(start.hosts)) for start in starts(output)] == [3, 2]
+    assert [start.step for start in starts(output)] == [0, *saves(output)]
+
+
+async def test_two_workers_that_kube_scheduler_preempts_at_once_cost_one_shrink(site):
+    await site.create(site.solver("heat", pause_ms=30, minReplicas=1))
+    await site.until_running("solver", 6)
+    await has_computed(site, 1)
+    pods, lowest = await site.pods("solver"), {}
+    for index in range(6):
+        lowest.setdefault(pods[f"solver-worker-{index}"]["spec"]["nodeName"], index)
+    node = max(lowest, key=lowest.get)
+
+    spec = site.urgent("rival", 1, "heat")["spec"]["worker"]["template"]["spec"]
+    spec["containers"].append({**spec["containers"][0], "name": "second"})
+    spec |= {"priorityClassName": "test-urgent", "nodeSelector": {"kubernetes.io/hostname": node}}
+    await site.create(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "rival"}, "spec": spec}
+    )
+    await site.kubectl("wait", "pod/rival", "--for=condition=Ready", "--timeout=120s")
+    job = await site.until("solver", lambda job: job["status"].get("rescales"), phase="Running")
+    assert job["status"]["run"] == 0
+    first, *later = job["status"]["rescales"]
+    assert (first["fromReplicas"], first["toReplicas"]) == (6, lowest[node])
+    assert all(each["toReplicas"] > each["fromReplicas"] for each in later)
+    await has_computed(site, 2)
+    output = await site.output()
+    assert starts(output)[1].step == saves(output)[0]
+
+
 async def test_no_program_is_told_of_a_host_before_its_sshd_listens(site):
     await site.create(site.gated_solver())
     await site.until("solver", lambda job: "sshd" in condition(job, "Running").get("message", ""))

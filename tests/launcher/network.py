@@ -1,4 +1,4 @@
-"""A network namespace with nothing but loopback: mpirun and charmrun listen on every address."""
+"""A network namespace with no way out: mpirun and charmrun listen on every address."""
 
 import socket
 import subprocess
@@ -27,6 +27,12 @@ class Network:
         self.socket().close()
         target = f"--target={self._holder.pid}"
         self.enter = ["nsenter", target, "--user", "--net", "--preserve-credentials"]
+        # Some MPIs never use loopback. Both ends of this link stay in the namespace.
+        link = (
+            "link add eth0 type veth peer name far\nlink set far up\n"
+            "address add 192.0.2.1/24 dev eth0\nlink set eth0 up\n"
+        )
+        subprocess.run([*self.enter, "ip", "-batch", "-"], input=link, text=True, check=True)
 
     def socket(self) -> socket.socket:
         self._channel.send(b".")

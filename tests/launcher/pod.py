@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import json
-import os
 import re
 import selectors
 import shutil
@@ -15,8 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from malleo.runtimes import protocol
+from malleo.runtimes.mpi import mpirun_variables
 from malleo.runtimes.protocol import CharmSettings, MpiSettings, Report, Settings
 from tests.launcher.container import PATIENCE_SECONDS, Container, wait_until
+from tests.launcher.mpis import OPEN_MPI_4, Build
 from tests.launcher.network import Network
 
 ADDRESS = "127.0.9.1"
@@ -63,6 +64,9 @@ class Sshd:
             listener.listen()
             self._listeners.register(listener, selectors.EVENT_READ, (host, banner))
 
+    def down(self, host: str) -> None:
+        self.up([host], banner=b"")
+
     def _greet(self) -> None:
         while not self._closing:
             for key, _ in self._listeners.select(0.05):
@@ -81,7 +85,8 @@ class LauncherPod:
     sidecar: Container
     main: Container | None = None
 
-    def __init__(self, libexec: Path) -> None:
+    def __init__(self, libexec: Path, build: Build = OPEN_MPI_4) -> None:
+        self.build = build
         # Not pytest's tmp_path, which can be too long for the path of a socket.
         self.root = Path(tempfile.mkdtemp(prefix="malleo-"))
         self.network = Network()
@@ -93,6 +98,8 @@ class LauncherPod:
         shutil.copytree(libexec, self.path(protocol.LIBEXEC_DIR))
         self.path(protocol.TOKEN_FILE).parent.mkdir(parents=True)
         self.path(protocol.TOKEN_FILE).write_text(TOKEN)
+        self.path(protocol.SSH_DIR).mkdir(parents=True)
+        self.path(protocol.SSH_CONFIG).touch()
         self.hostfile = self.path(protocol.HOSTFILE)
 
     def path(self, name: str) -> Path:
@@ -117,21 +124,14 @@ class LauncherPod:
     def start_main(self, *command: str | Path, supervised: bool = True) -> Container:
         """As the kubelet does: once the sidecar's startup probe passes."""
         wait_until(lambda: self.started, lambda: self.sidecar.log)
+        variables = mpirun_variables(self.build.implementation, self._settings.slots_per_worker)
         self.main = self._run(
             "main",
             [self.path(protocol.SUPERVISOR), *command] if supervised else list(command),
             {
-                "PATH": f"{Path(__file__).parent}:{os.environ['PATH']}",
+                **{k: v.replace("/etc/", f"{self.root}/etc/") for k, v in variables.items()},
+                **self.build.environment(),
                 "TMPDIR": str(self.path("tmp")),
-                "OMPI_ALLOW_RUN_AS_ROOT": "1",
-                "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-                "OMPI_MCA_orte_default_hostfile": str(self.hostfile),
-                "OMPI_MCA_hwloc_base_binding_policy": "none",
-                "OMPI_MCA_mpi_yield_when_idle": "1",
-                "OMPI_MCA_pml": "ob1",
-                "OMPI_MCA_btl": "self,tcp",
-                "OMPI_MCA_btl_tcp_if_include": "lo",
-                "OMPI_MCA_oob_tcp_if_include": "lo",
             },
         )
         return self.main
@@ -150,7 +150,7 @@ class LauncherPod:
 
     @property
     def started(self) -> bool:
-        return self.http("GET", "/started", token=None)[0] == 200
+        return self.path(protocol.STARTED_FILE).exists()
 
     @property
     def report(self) -> Report:
@@ -194,7 +194,10 @@ class LauncherPod:
         shutil.rmtree(self.root, ignore_errors=True)
 
     def _run(self, name: str, command: list[str | Path], env: dict[str, str]) -> Container:
-        container = Container(command, enter=self.network.enter, directory=self.path(name), env=env)
+        # Hydra's ranks call back to the launcher by its host name.
+        named = ["unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "sh"]
+        enter = [*self.network.enter, *named]
+        container = Container(command, enter=enter, directory=self.path(name), env=env)
         self._containers.append(container)
         return container
 

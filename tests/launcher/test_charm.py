@@ -12,11 +12,12 @@ import pytest
 
 from malleo.runtimes.protocol import CCS_PORT, CharmSettings
 from malleo.sandbox import images
-from tests.launcher.container import REPOSITORY, Container
+from tests.launcher.container import REPOSITORY, Container, wait_until
 from tests.launcher.pod import ADDRESS, RESULT, LauncherPod, finish, starts, workers
 
 pytestmark = pytest.mark.charm
 
+BALANCER_EXISTS = "(Greedy|Metis)LB created"
 GRID = ["64", "--steps=300"]
 # Until the file `hurry` exists, a run takes longer than a test's patience.
 PACED = [*GRID, "--balance-every=1", "--pause-ms=200", "--hurry=hurry"]
@@ -51,7 +52,7 @@ def launch(
 ) -> Container:
     charm = CharmSettings(
         charmrun=str(programs / "charmrun"),
-        balancer="GreedyLB",
+        balancer=None,
         payload="BitmapFirst",
         checkpoint_dir=str(pod.path("volume/job")),
         elastic=True,
@@ -105,14 +106,27 @@ def test_a_worker_with_several_slots_joins_and_leaves_with_all_of_them(
     ]
 
 
+def test_greedylb_rescales_6_10_and_is_refused_by_later_versions(
+    pod: LauncherPod, programs: Path
+) -> None:
+    """It was the default of Malleo 0.1.0, so stored jobs name it."""
+    main = launch(pod, programs, 2, "endings", "0", balancer="GreedyLB")
+    [balancer] = main.wait_for("(Greedy|Tree)LB (?:created|in LEGACY MODE)")
+    pod.ask(1)
+    if balancer == "Greedy":
+        assert pod.confirmation().replicas == 1
+    else:
+        assert "(GreedyLB)" in wait_until(lambda: pod.report.refusal, lambda: main.log)
+
+
 def test_a_newer_request_waits_for_one_that_cannot_be_withdrawn(
     pod: LauncherPod, programs: Path
 ) -> None:
     pod.path("main/busy").touch()
     main = launch(pod, programs, 3, "endings", "0")
-    main.wait_for("GreedyLB created")
+    main.wait_for(BALANCER_EXISTS)
     pod.ask(1)
-    assert "charm.balancer (GreedyLB)" in pod.waits_for("load-balancing step").detail
+    assert "charm.balancer (unset)" in pod.waits_for("load-balancing step").detail
     pod.ask(3)
     assert pod.waits_for("to move to 1 workers").replicas == 3
 
@@ -126,7 +140,7 @@ def test_a_newer_request_waits_for_one_that_cannot_be_withdrawn(
 def test_a_new_sidecar_finishes_a_pending_rescale(pod: LauncherPod, programs: Path) -> None:
     pod.path("main/busy").touch()
     main = launch(pod, programs, 3, "endings", "0")
-    main.wait_for("GreedyLB created")
+    main.wait_for(BALANCER_EXISTS)
     pod.ask(2)
     pod.waits_for("load-balancing step")
     pod.kill_sidecar()
@@ -145,7 +159,7 @@ def test_a_new_sidecar_asks_again_while_the_size_is_unchanged(
 ) -> None:
     pod.path("main/busy").touch()
     main = launch(pod, programs, 2, "endings", "0")
-    main.wait_for("GreedyLB created")
+    main.wait_for(BALANCER_EXISTS)
     pod.ask(3)
     before = pod.waits_for("load-balancing step")
     pod.kill_sidecar()
@@ -158,14 +172,15 @@ def test_a_new_sidecar_asks_again_while_the_size_is_unchanged(
     assert main.exit_code() == 0, main.log
 
 
-def test_a_balancer_that_cannot_rescale_is_named_and_the_request_can_be_replaced(
-    pod: LauncherPod, programs: Path, undisturbed: str
+@pytest.mark.parametrize("balancer", ["DistributedLB", "MisspeltLB"])
+def test_a_balancer_that_cannot_rescale_is_named_and_the_job_goes_on_at_its_size(
+    pod: LauncherPod, programs: Path, undisturbed: str, balancer: str
 ) -> None:
-    main = launch(pod, programs, 2, "jacobi", *PACED, balancer="DistributedLB")
+    main = launch(pod, programs, 2, "jacobi", *PACED, balancer=balancer)
     pod.ask(1)
-    detail = pod.waits_for("ignores rescale requests").detail
-    assert "charm.balancer (DistributedLB)" in detail
-    assert "charm.payload (BitmapFirst)" in detail
+    refusal = wait_until(lambda: pod.report.refusal, lambda: main.log)
+    assert f"charm.balancer ({balancer})" in refusal
+    assert "charm.payload (BitmapFirst)" in refusal
 
     assert pod.rescale(2).replicas == 2
     assert finish(pod) == undisturbed
@@ -179,7 +194,7 @@ def test_a_balancer_that_cannot_rescale_is_named_and_the_request_can_be_replaced
         ("7", 7, "malleo: the program called CkExit(7)"),
         ("256", 1, "malleo: the program called CkExit(256)"),
         ("abort", 1, "the solver diverged"),
-        ("segfault", 1, "was killed by SIGSEGV"),
+        ("segfault", 1, "was killed by SIGSEGV|segmentation violation"),
         ("killed", 1, "was killed by SIGKILL"),
     ],
 )
@@ -192,7 +207,7 @@ def test_a_failure_on_any_pe_is_the_outcome(
     pod.path("main/end").touch()
 
     assert main.exit_code() == code, main.log
-    assert cause in main.log
+    assert any(words in main.log for words in cause.split("|"))
     assert main.log.count("was killed by") <= 1
     assert not pod.path("volume/job").exists()
 

@@ -1,4 +1,4 @@
-"""The heat example under Open MPI's own mpirun."""
+"""The heat example under each implementation's own mpirun."""
 
 import re
 import signal
@@ -9,33 +9,33 @@ import pytest
 
 from malleo.runtimes.protocol import MpiSettings, StopSettings
 from tests.launcher.container import REPOSITORY
+from tests.launcher.mpis import OPEN_MPI_4, Build
 from tests.launcher.pod import RESULT, LauncherPod, finish, starts, workers
 
-PLATE = ["--size=48", "--steps=600"]
+PLATE = ["--size=48", "--steps=120"]
 # Until the file `hurry` exists, a run takes longer than a test's patience.
-PACED = [*PLATE, "--checkpoint=saved", "--pause-ms=100", "--hurry=hurry"]
+PACED = [*PLATE, "--checkpoint=saved", "--pause-ms=500", "--hurry=hurry"]
+SOURCE = REPOSITORY / "examples/heat/heat.c"
 
 
-def mpi(**changes: object) -> MpiSettings:
+def mpi(pod: LauncherPod, **changes: object) -> MpiSettings:
     stop = StopSettings(ready_marker="MALLEO READY", signal="SIGUSR1", exit_codes=(75,))
-    return MpiSettings(implementation="OpenMPI", stop=stop.model_copy(update=changes))
-
-
-@pytest.fixture(scope="module")
-def heat(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    program, source = tmp_path_factory.mktemp("heat") / "heat", REPOSITORY / "examples/heat/heat.c"
-    subprocess.run(
-        ["mpicc", "-O2", "-Wall", "-Wextra", "-Werror", "-o", program, source], check=True
+    return MpiSettings(
+        implementation=pod.build.implementation, stop=stop.model_copy(update=changes)
     )
-    return program
 
 
 @pytest.fixture(scope="module")
-def undisturbed(heat: Path, libexec: Path) -> str:
+def heat(build: Build, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return build.compile(SOURCE, tmp_path_factory.mktemp("heat"))
+
+
+@pytest.fixture(scope="module")
+def undisturbed(build: Build, heat: Path, libexec: Path) -> str:
     """The result of a plain MPI run, with no checkpoint and no supervisor."""
-    pod = LauncherPod(libexec)
+    pod = LauncherPod(libexec, build)
     try:
-        pod.start_sidecar(MpiSettings(implementation="OpenMPI", stop=None))
+        pod.start_sidecar(MpiSettings(implementation=build.implementation, stop=None))
         pod.rescale(1)
         main = pod.start_main("mpirun", heat, *PLATE, supervised=False)
         assert main.exit_code() == 0, main.log
@@ -52,9 +52,9 @@ def assert_no_step_was_lost(log: str) -> None:
 def test_a_job_shrinks_and_grows_without_losing_a_step(
     pod: LauncherPod, heat: Path, undisturbed: str
 ) -> None:
-    pod.start_sidecar(mpi())
+    pod.start_sidecar(mpi(pod))
     pod.ask(4)
-    main = pod.start_main("mpirun", heat, *PACED, "--checkpoint-every=7")
+    main = pod.start_main("mpirun", heat, *PACED, "--checkpoint-every=2")
     pod.confirmation()
     # Asked at once, which would kill an mpirun that is still starting.
     shrink = pod.rescale(1)
@@ -67,12 +67,13 @@ def test_a_job_shrinks_and_grows_without_losing_a_step(
     assert [start.hosts for start in starts(main.log)] == [workers(4), workers(1), workers(2)]
     assert starts(main.log)[-1].step > starts(main.log)[-2].step
     assert_no_step_was_lost(main.log)
+    assert not pod.report.unsaved
 
 
 def test_a_script_that_hides_the_exit_code_is_started_again_with_the_new_slots(
     pod: LauncherPod, heat: Path, undisturbed: str
 ) -> None:
-    pod.start_sidecar(mpi(), slots=2)
+    pod.start_sidecar(mpi(pod), slots=2)
     pod.ask(2)
     script = 'mpirun -np $(MALLEO_SLOTS) "$@"; echo "done with $MALLEO_SLOTS"'
     main = pod.start_main("bash", "-c", script, "script", heat, *PACED)
@@ -85,10 +86,19 @@ def test_a_script_that_hides_the_exit_code_is_started_again_with_the_new_slots(
     assert main.wait_for(r"^done with (\d+)") == ["4", "2"]
 
 
+def test_no_worker_gets_more_ranks_than_it_has_slots(pod: LauncherPod, heat: Path) -> None:
+    pod.start_sidecar(MpiSettings(implementation=pod.build.implementation, stop=None))
+    pod.rescale(2)
+    main = pod.start_main("mpirun", "-np", "2", heat, *PLATE, supervised=False)
+
+    assert main.exit_code() == 0, main.log
+    assert [start.hosts for start in starts(main.log)] == [workers(2)]
+
+
 def test_a_stop_file_asks_once_and_is_gone_at_the_next_start(
     pod: LauncherPod, heat: Path, undisturbed: str
 ) -> None:
-    pod.start_sidecar(mpi(signal=None, stop_file="halt"))
+    pod.start_sidecar(mpi(pod, signal=None, stop_file="halt"))
     pod.ask(2)
     main = pod.start_main("mpirun", heat, *PACED, "--stop-file=halt")
     pod.confirmation()
@@ -102,7 +112,7 @@ def test_a_stop_file_asks_once_and_is_gone_at_the_next_start(
 def test_with_no_hosts_the_program_saves_and_waits_for_new_ones(
     pod: LauncherPod, heat: Path, undisturbed: str
 ) -> None:
-    pod.start_sidecar(mpi())
+    pod.start_sidecar(mpi(pod))
     pod.ask(2)
     main = pod.start_main("mpirun", heat, *PACED)
     pod.confirmation()
@@ -116,7 +126,7 @@ def test_with_no_hosts_the_program_saves_and_waits_for_new_ones(
 
 
 def test_sigterm_saves_the_state_and_is_no_success(pod: LauncherPod, heat: Path) -> None:
-    pod.start_sidecar(mpi())
+    pod.start_sidecar(mpi(pod))
     pod.ask(2)
     main = pod.start_main("bash", "-c", 'mpirun "$@"; echo done', "script", heat, *PACED)
     main.wait_for("MALLEO READY")
@@ -128,18 +138,19 @@ def test_sigterm_saves_the_state_and_is_no_success(pod: LauncherPod, heat: Path)
 
 
 def test_a_failing_program_ends_the_container_with_its_code(pod: LauncherPod, heat: Path) -> None:
-    pod.start_sidecar(mpi())
+    pod.start_sidecar(mpi(pod))
     pod.ask(2)
     main = pod.start_main("mpirun", heat, "--steps=many")
 
-    assert main.exit_code() == 2
+    # Intel's mpirun often reports a code of its own.
+    assert main.exit_code() in ((2, 141, 255) if pod.build.implementation == "Intel" else (2,))
     assert "heat: bad number: many" in main.log
-    assert main.log.endswith("malleo: the command exited with code 2\n")
+    assert f"malleo: the command exited with code {main.exit_code()}" in main.log.splitlines()[-1]
 
 
-def test_n3_a_run_that_was_replaced_cannot_write_over_the_checkpoint(
-    heat: Path, tmp_path: Path
-) -> None:
+def test_n3_a_run_that_was_replaced_cannot_write_over_the_checkpoint(tmp_path: Path) -> None:
+    heat = OPEN_MPI_4.compile(SOURCE, tmp_path)
+
     def run(name: str, *flags: str) -> subprocess.Popen[str]:
         line = [
             "unshare",

@@ -5,18 +5,21 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from malleo.runtimes.protocol import MAX_HOSTS, MpiSettings, Report, StopSettings
-from tests.launcher.container import Container
+from tests.launcher.container import Container, wait_until
 from tests.launcher.pod import LauncherPod, workers
 
 RIGID = MpiSettings(implementation="OpenMPI", stop=None)
 STOP = StopSettings(ready_marker="READY", signal=None, stop_file="stop", exit_codes=(75,))
 ELASTIC = MpiSettings(implementation="MPICH", stop=STOP)
 
-# While the file `not-ready` or `slow-save` exists, the program is held at that point.
+# While the file `not-ready` or `slow-save` exists, the program is held at that point. The file
+# `crash` makes one start fail.
 PROGRAM = """
     echo "run $MALLEO_SLOTS on" $(cat ../etc/mpi/hostfile)
-    while [ -e not-ready ]; do sleep 0.01; done
+    while [ -e not-ready ]; do rm crash 2>/dev/null && exit 9; sleep 0.01; done
     echo READY
     until [ -e stop ]; do [ -e end ] && exit 3; sleep 0.01; done
     while [ -e slow-save ]; do sleep 0.01; done
@@ -92,11 +95,13 @@ def test_the_main_container_is_held_back_until_every_worker_greets(pod: Launcher
     pod.ask(12, up=False)
     pod.waits_for("sshd on worker 11 (127.0.0.13, port 2222)")
     assert not pod.started
+    assert pod.http("GET", "/started", token=None)[0] == 503
     assert not pod.hostfile.exists()
 
     pod.sshd.up(workers(12))
     assert pod.confirmation().replicas == 12
     assert pod.started
+    assert pod.http("GET", "/started", token=None)[0] == 200
     # In index order, in which 127.0.0.10 does not come before 127.0.0.2.
     assert pod.hostfile.read_text().splitlines() == [f"{host} slots=4" for host in workers(12)]
     discovered = subprocess.check_output(pod.hostfile.with_name("discover_hosts.sh"), text=True)
@@ -140,6 +145,43 @@ def test_requests_that_have_not_touched_the_program_are_abandoned(pod: LauncherP
     pod.path("main/end").touch()
     assert main.exit_code() == 3
     assert runs(main, 1) == [on(2)]
+
+
+@pytest.mark.parametrize("how", ["fails", "hangs"])
+def test_a_start_that_loses_a_leaving_worker_is_made_again_on_those_that_stay(
+    pod: LauncherPod, how: str
+) -> None:
+    main = launch(pod, 3, "not-ready")
+    runs(main, 1)
+    pod.ask(2)
+    pod.waits_for("to print 'READY'")
+    if how == "fails":
+        pod.path("main/crash").touch()
+    else:
+        pod.sshd.down(workers(3)[2])
+
+    report = pod.confirmation()
+    assert (report.replicas, report.unsaved) == (2, "")
+    assert runs(main, 2) == [on(3), on(2)]
+
+
+def test_a_failed_start_ends_the_container_once_no_worker_is_leaving(pod: LauncherPod) -> None:
+    main = launch(pod, 3, "not-ready")
+    pod.ask(2)
+    pod.waits_for("to print 'READY'")
+    pod.rescale(3)
+    pod.path("main/crash").touch()
+    assert main.exit_code() == 9
+
+
+@pytest.mark.parametrize(("implementation", "stop"), [("MPICH", None), ("Intel", STOP)])
+def test_an_ipv6_address_is_refused_where_the_host_file_cannot_hold_it(
+    pod: LauncherPod, implementation: str, stop: StopSettings | None
+) -> None:
+    pod.start_sidecar(MpiSettings(implementation=implementation, stop=stop))
+    assert pod.put(1, ["::1"]) == 200
+    assert "need IPv4 addresses" in wait_until(lambda: pod.report.refusal, lambda: pod.report)
+    assert not pod.started
 
 
 def test_a_return_to_the_old_hosts_waits_for_a_stop_that_was_already_asked_for(

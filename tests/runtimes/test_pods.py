@@ -53,6 +53,95 @@ def test_a_marker_is_hidden_from_the_kubelets_expansion():
     assert json.loads(settings)["program"]["stop"]["ready_marker"] == "$$(HOME)"
 
 
+def program_settings(job):
+    sidecar = job.pod(LAUNCHER, 1)["spec"]["initContainers"][-1]
+    return json.loads(variables(sidecar)[protocol.SETTINGS_VARIABLE])["program"]
+
+
+def saving(checkpoint, implementation="OpenMPI", **spec):
+    spec = {"launcher": role(containers=[container(args=["app"])]), **spec}
+    settings = {"implementation": implementation, "checkpoint": checkpoint}
+    return runtime(runtime="MPI", mpi=settings, **spec)
+
+
+@pytest.mark.parametrize(
+    ("implementation", "checkpoint", "target"),
+    [
+        ("OpenMPI", {}, "Launcher"),
+        ("OpenMPI", {"signal": "SIGTERM"}, "Ranks"),
+        ("OpenMPI", {"signal": "SIGTERM", "signalTarget": "Launcher"}, "Launcher"),
+        ("MPICH", {"signal": "SIGUSR2"}, "Ranks"),
+        ("Intel", {"signal": "SIGTERM"}, "Launcher"),
+    ],
+)
+def test_a_signal_that_mpirun_takes_as_an_abort_goes_to_the_ranks(
+    implementation, checkpoint, target
+):
+    assert program_settings(saving(checkpoint, implementation))["stop"]["signal_target"] == target
+
+
+def test_the_launcher_gets_the_workers_volume_that_holds_the_saved_file():
+    def launcher(source):
+        main = container(volumeMounts=[{"name": "data", "mountPath": "/data"}])
+        worker = role(containers=[main], volumes=[{"name": "data", **source}])
+        return saving({"savedFile": "/data/run/state"}, worker=worker).pod(LAUNCHER, 1)["spec"]
+
+    spec = launcher(claim := {"persistentVolumeClaim": {"claimName": "scratch"}})
+    assert {"name": "malleo-saved", **claim} in spec["volumes"]
+    assert {"name": "malleo-saved", "mountPath": "/data"} in spec["containers"][0]["volumeMounts"]
+    with pytest.raises(InvalidTemplate, match="savedFile is on the volume data"):
+        launcher({"emptyDir": {}})
+
+
+@pytest.mark.parametrize("balancer", [None, "GreedyLB"])
+def test_the_balancer_is_left_to_the_launcher_unless_the_job_names_one(balancer):
+    launcher = role(containers=[container(args=["app"])])
+    job = runtime(runtime="Charm", launcher=launcher, charm={"balancer": balancer})
+    assert program_settings(job)["balancer"] == balancer
+
+
+def test_on_the_hosts_network_workers_claim_their_port_and_have_the_clusters_dns():
+    template = role(hostNetwork=True, containers=[container(args=["app"])])
+    job = runtime(runtime="Charm", launcher=template, worker=template, sshPort=2200)
+    worker = job.pod(0, 1)["spec"]
+    assert worker["containers"][0]["ports"] == [{"containerPort": 2200, "hostPort": 2200}]
+    assert (worker["hostNetwork"], worker["dnsPolicy"]) == (True, "ClusterFirstWithHostNet")
+    assert "hostNetwork" not in job.pod(LAUNCHER, 1)["spec"]
+    assert [each["kind"] for each in job.companions()] == ["Service", "Secret"]
+    own_dns = runtime(worker=role(hostNetwork=True, dnsPolicy="Default")).pod(0, 1)
+    assert own_dns["spec"]["dnsPolicy"] == "Default"
+
+
+@pytest.mark.parametrize("member", [LAUNCHER, 0])
+def test_pods_stay_out_of_a_mesh_unless_their_template_asks_for_one(member):
+    metadata = saving({}).pod(member, 1)["metadata"]
+    assert metadata["labels"]["sidecar.istio.io/inject"] == "false"
+    assert metadata["annotations"]["linkerd.io/inject"] == "disabled"
+
+
+def test_a_launcher_that_asks_for_a_proxy_starts_without_needing_it():
+    launcher = role(containers=[container(args=["app"])])
+    outbound = "traffic.sidecar.istio.io/excludeOutboundPorts"
+    launcher["template"]["metadata"] = {
+        "labels": {"sidecar.istio.io/inject": "true"},
+        "annotations": {outbound: "5432"},
+    }
+    pod = saving({}, launcher=launcher).pod(LAUNCHER, 1)
+    annotations = pod["metadata"]["annotations"]
+    assert pod["metadata"]["labels"]["sidecar.istio.io/inject"] == "true"
+    assert annotations[outbound] == "5432,2222"
+    assert annotations["traffic.sidecar.istio.io/excludeInboundPorts"] == "7420,2222"
+    assert annotations["config.linkerd.io/skip-inbound-ports"] == "7420,2222"
+    assert "exec" in pod["spec"]["initContainers"][-1]["startupProbe"]
+
+
+def test_only_a_pod_that_is_not_roots_waits_for_an_account():
+    assert "initContainers" not in saving({}).pod(0, 1)["spec"]
+    spec = saving({}, worker=role(securityContext={"runAsNonRoot": True})).pod(0, 1)["spec"]
+    (writer,), (main,) = spec["initContainers"], spec["containers"]
+    assert (writer["image"], writer["resources"]) == (main["image"], main["resources"])
+
+
 def test_the_users_variables_follow_ours_and_win():
     env = [{"name": "RANK", "value": "$(MALLEO_INDEX)"}, {"name": "MALLEO_JOB_NAME", "value": "x"}]
     (main,) = runtime(worker=role(containers=[container(env=env)])).pod(3, 4)["spec"]["containers"]

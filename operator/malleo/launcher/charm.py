@@ -2,22 +2,21 @@
 
 import asyncio
 import base64
-from pathlib import Path
 
 from malleo.launcher import ccs
 from malleo.launcher.journal import Hosts, Journal
-from malleo.launcher.pod import Pod, publish
+from malleo.launcher.pod import SCRIPTS, Pod, publish
 from malleo.launcher.rescaler import refuse
 from malleo.launcher.ssh import wait_for_new_workers
 from malleo.launcher.supervisor import Phase, Supervisor
 from malleo.runtimes import protocol
 from malleo.runtimes.protocol import CharmSettings, Settings
 
-SCRIPTS = Path(__file__).with_name("scripts")
 POLL_SECONDS = 0.02
 FIRST_PATIENCE_SECONDS = 0.25
-FIRST_PAUSE_SECONDS = 0.1
-LONGEST_PAUSE_SECONDS = 30
+PAUSE_SECONDS = 0.2
+IGNORED_SECONDS = 3
+"""A program ignores rescale requests for a moment after each start, until its balancer exists."""
 
 
 def nodelist(hosts: Hosts, slots_per_worker: int) -> str:
@@ -51,7 +50,8 @@ class Charm:
         # Workers have nothing of ours, so their library travels inside their start script.
         library = base64.encodebytes((libexec / "pe-preload.so").read_bytes()).decode().strip()
         worker = (SCRIPTS / "charm-worker").read_text().replace("@PE_PRELOAD@", library)
-        publish(pod.shared / "charm-worker", worker)
+        runscript = pod.shared / "charm-worker"
+        publish(runscript, worker.replace("@RUNSCRIPT@", str(runscript)), executable=True)
         environment = {
             "MALLEO_BALANCER": charm.balancer,
             "MALLEO_CCS_PORT": protocol.CCS_PORT if charm.elastic else "",
@@ -94,15 +94,17 @@ class Charm:
 
     async def _rescale(self, hosts: Hosts) -> None:
         self._journal.enter("ready", "waiting for charmrun to start the program")
-        pause = FIRST_PAUSE_SECONDS
+        ignored = 0.0
         while True:
             self._ask(await _count_pes(), hosts)
             if await self._settle():
                 return
-            # Normal just after a start, before the balancer exists.
-            self._journal.enter("balance", f"the program ignores rescale requests: {self._advice}")
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+            self._journal.enter("balance", self._ignoring)
+            if ignored >= IGNORED_SECONDS:
+                await refuse(self._journal, self._ignoring)
+            # Only the pauses count, since a program that is slow to answer may still be starting.
+            await asyncio.sleep(PAUSE_SECONDS)
+            ignored += PAUSE_SECONDS
 
     def _ask(self, current: int, hosts: Hosts) -> None:
         self._journal.promise(hosts)
@@ -149,10 +151,23 @@ class Charm:
         self._journal.place(hosts)
 
     @property
+    def _settings_in_use(self) -> str:
+        balancer, payload = self._charm.balancer or "unset", self._charm.payload
+        return f"charm.balancer ({balancer}) and charm.payload ({payload})"
+
+    @property
     def _advice(self) -> str:
         return (
-            f"check that it calls AtSync(), and that charm.balancer ({self._charm.balancer}) and "
-            f"charm.payload ({self._charm.payload}) suit its version of Charm++"
+            f"check that it calls AtSync(), and that {self._settings_in_use} suit its version of "
+            "Charm++"
+        )
+
+    @property
+    def _ignoring(self) -> str:
+        return (
+            f"the program ignores rescale requests with {self._settings_in_use}: it needs "
+            "--enable-shrinkexpand, -module CommonLBs, and a balancer that can rescale, such as "
+            "GreedyLB in Charm++ 6.10 and MetisLB in later versions"
         )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from malleo.launcher.pod import publish
-from malleo.runtimes.protocol import Report, Request
+from malleo.runtimes.protocol import STARTED_FILE, Report, Request
 
 Host = IPv4Address | IPv6Address
 Hosts = tuple[Host, ...]
@@ -29,10 +29,13 @@ class Record(BaseModel):
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._started = path.with_name(Path(STARTED_FILE).name)
         self.record = Record.model_validate_json(path.read_bytes()) if path.exists() else Record()
         self._changed = asyncio.Event()
         self._stages: dict[str, float] = {}
         self._stage: tuple[str, float] | None = None
+        if self.record.hosts is not None:
+            self._started.touch()
 
     def accept(self, request: Request) -> None:
         log.info("epoch %d: asked to run on %d workers", request.epoch, len(request.hosts))
@@ -43,6 +46,7 @@ class Journal:
     def place(self, hosts: Hosts) -> None:
         self.record.hosts, self.record.promised = hosts, None
         self._report(replicas=len(hosts))
+        self._started.touch()
 
     def promise(self, hosts: Hosts | None) -> None:
         self.record.promised = hosts
@@ -59,6 +63,11 @@ class Journal:
     def refuse(self, reason: str) -> None:
         self.enter("refused", reason)
         self._report(refusal=reason)
+
+    def doubt(self, reason: str) -> None:
+        """Later reports repeat this, since the operator may miss the present one."""
+        log.warning("%s", reason)
+        self._report(unsaved=reason)
 
     def complete(self, request: Request) -> None:
         self._end_stage()

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from malleo.runtimes import protocol
 
+SCRIPTS = Path(__file__).with_name("scripts")
+
 
 @dataclass(frozen=True)
 class Pod:

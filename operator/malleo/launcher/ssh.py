@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 
 from malleo.launcher.journal import Host, Hosts, Journal
 
@@ -9,6 +10,8 @@ RETRY_SECONDS = 0.05
 CONNECT_SECONDS = 1
 BANNER_SECONDS = 10
 MAX_CONNECTIONS = 256
+GONE_SECONDS = 0.5
+GONE_AFTER_FAILURES = 3
 
 
 async def wait_for_new_workers(hosts: Hosts, port: int, journal: Journal) -> None:
@@ -32,6 +35,15 @@ async def wait_for_new_workers(hosts: Hosts, port: int, journal: Journal) -> Non
             if not probe.done():
                 journal.enter("ssh", f"waiting for sshd on worker {index} ({host}, port {port})")
                 await probe
+
+
+async def wait_until_one_is_gone(hosts: Sequence[Host], port: int) -> None:
+    """Never returns if there are no hosts."""
+    failures = dict.fromkeys(hosts, 0)
+    while GONE_AFTER_FAILURES not in failures.values():
+        await asyncio.sleep(GONE_SECONDS)
+        for host in hosts:
+            failures[host] = 0 if await _greets(host, port) else failures[host] + 1
 
 
 async def _greets(host: Host, port: int) -> bool:

@@ -14,6 +14,7 @@ class Phase(StrEnum):
     IDLE = "idle"
     STARTING = "starting"
     READY = "ready"
+    FINDING = "finding"
     STOPPING = "stopping"
 
 
@@ -25,6 +26,9 @@ class Supervisor:
         # Unknown while the supervisor is not connected, or has yet to answer an order.
         self._phase: Phase | None = None
         self._changed = asyncio.Event()
+        self._forgiving = False
+        self.remark = ""
+        """The word that came with the phase, if any."""
 
     async def install(self, settings: Iterable[tuple[str, object]]) -> None:
         shared = self._pod.shared
@@ -52,6 +56,17 @@ class Supervisor:
     async def stop(self) -> Phase:
         return await self._order("stop")
 
+    async def forgive(self) -> Phase:
+        self._forgiving = True
+        return await self._order("forgive")
+
+    async def keep(self) -> Phase:
+        was_forgiving, self._forgiving = self._forgiving, False
+        return await (self._order("keep") if was_forgiving else self.phase())
+
+    async def abort(self) -> Phase:
+        return await self._order("abort")
+
     async def _order(self, order: str) -> Phase:
         await self.phase()
         assert self._writer
@@ -63,7 +78,8 @@ class Supervisor:
         self._writer = writer
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             async for line in reader:
-                self._phase = Phase(line.decode().strip())
+                phase, _, self.remark = line.decode().strip().partition(" ")
+                self._phase = Phase(phase)
                 self._changed.set()
                 self._changed = asyncio.Event()
         self._phase = None

@@ -46,7 +46,11 @@ class Charm:
         return pod.to_json()
 
     def companions(self) -> list[Json]:
-        return [self.job.service(), launched.secret(self.job, self.installation), self._policy()]
+        companions = [self.job.service(), launched.secret(self.job, self.installation)]
+        # A policy cannot select pods on the host's network, and so would shut the workers out.
+        if not self.job.spec.worker.template["spec"].get("hostNetwork"):
+            companions.append(self._policy())
+        return companions
 
     @property
     def _spec(self) -> charm.Charm:

@@ -127,6 +127,9 @@ class Job:
         pod.metadata["annotations"][objects.MAIN_CONTAINER_ANNOTATION] = pod.main.get("name", "")
         pod.metadata["annotations"] = KEEP_NODE | pod.metadata["annotations"]
         pod.spec |= {"hostname": ours["name"], "subdomain": self.stem, "restartPolicy": "Never"}
+        # On the host's network, ClusterFirst means the node's DNS, which knows no worker's name.
+        if pod.spec.get("hostNetwork") and pod.spec.get("dnsPolicy") in (None, "ClusterFirst"):
+            pod.spec["dnsPolicy"] = "ClusterFirstWithHostNet"
         if self.priority_class:
             pod.spec["priorityClassName"] = self.priority_class
         pod.main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")

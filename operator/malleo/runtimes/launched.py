@@ -4,7 +4,7 @@ import hmac
 from pathlib import PurePosixPath
 
 from malleo.api.objects import Json
-from malleo.runtimes import gpu, protocol, ssh
+from malleo.runtimes import account, gpu, network, protocol, ssh
 from malleo.runtimes.job import LAUNCHER, Job, Pod, append, set_variables
 from malleo.runtimes.protocol import CharmSettings, MpiSettings, Settings
 from malleo.runtimes.runtime import Installation, InvalidTemplate
@@ -38,13 +38,17 @@ def pod(
         )
     pod = job.pod(member)
     ssh.mount_keys(job, pod)
+    account.provide(pod)
+    network.avoid_meshes(job, pod)
     if member == LAUNCHER:
+        network.leave_host_network(pod)
         _add_sidecar(job, installation, pod, program)
         # It computes nothing, and a GPU image would otherwise see every device of its node.
         if "nvidia.com/gpu" not in ((pod.main.get("resources") or {}).get("limits") or ()):
             set_variables(pod.main, {"NVIDIA_VISIBLE_DEVICES": ""})
     else:
         ssh.serve(job, pod)
+        network.claim_ssh_port(job, pod)
         gpu.equip(pod, job.spec.worker.gpu, installation)
     return pod
 
@@ -68,9 +72,10 @@ def _add_sidecar(
         "restartPolicy": "Always",
         "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
         "ports": [{"name": "malleo", "containerPort": protocol.PORT}],
-        # The job's start time-out is the limit here, not the kubelet's count.
+        # It holds the main container back. A mesh would send an HTTP probe through its proxy, which
+        # is held back too. The job's start time-out is the limit here, not the kubelet's count.
         "startupProbe": {
-            "httpGet": {"path": "/started", "port": protocol.PORT},
+            "exec": {"command": ["test", "-e", protocol.STARTED_FILE]},
             "periodSeconds": 1,
             "failureThreshold": 2**30,
         },

@@ -2,10 +2,10 @@
 
     PUT /hosts                A Request. Idempotent. Answers a Report; 409 if the epoch is old.
     GET /report?after=N       A Report, as soon as its version is not N, or after POLL_SECONDS.
-    GET /started              200 once the first host list is written. It is the sidecar's
-                              startup probe, so it holds the main container back.
+    GET /started              200 once the first host list is written, as STARTED_FILE then is.
+                              Pods made by Malleo 0.1.0 have it as the sidecar's startup probe.
 
-All but the probe need the header `Authorization: Bearer TOKEN`.
+All but the last need the header `Authorization: Bearer TOKEN`.
 """
 
 from ipaddress import IPv4Address, IPv6Address
@@ -24,6 +24,7 @@ SILENCE = "malleo: the program has printed nothing for"
 SHARED_DIR = "/malleo"
 HOSTS_DIR = "/etc/mpi"
 SUPERVISOR = f"{SHARED_DIR}/supervisor"
+STARTED_FILE = f"{SHARED_DIR}/started"
 HOSTFILE = f"{HOSTS_DIR}/hostfile"
 
 # In every main container. `ssh -F SSH_CONFIG ADDRESS` logs in to a worker.
@@ -47,8 +48,10 @@ class StopSettings(Message):
     """It can be asked once it has printed this; with None, after `ready_delay_seconds`."""
     ready_delay_seconds: float = 0
     signal: str | None
-    """Sent to mpirun, by name (SIGUSR1); with None, `stop_file` is created instead."""
+    """By name (SIGUSR1); with None, `stop_file` is created instead."""
+    signal_target: Literal["Launcher", "Ranks"] = "Launcher"
     stop_file: str | None = None
+    saved_file: str | None = None
     exit_codes: tuple[int, ...]
 
 
@@ -62,7 +65,8 @@ class MpiSettings(Message):
 class CharmSettings(Message):
     runtime: Literal["Charm"] = "Charm"
     charmrun: str
-    balancer: str
+    balancer: str | None
+    """With None, the one that can rescale in the program's version of Charm++."""
     payload: Literal["BitmapFirst", "CountsFirst"]
     checkpoint_dir: str | None
     """The job's own directory on a volume that all its pods mount. It may not exist yet."""
@@ -112,6 +116,6 @@ class Report(Message):
     refusal: str = ""
     """Why request `requested_epoch` can never be carried out. The application runs as before."""
     unsaved: str = ""
-    """Why the program seems not to have saved, if request `epoch` stopped it and it did not."""
+    """Why the program seems not to have saved, once a request has stopped it and it did not."""
     stages: dict[str, float] = {}
     """Seconds that request `epoch` spent in each stage, in order."""
