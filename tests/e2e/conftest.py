@@ -14,7 +14,11 @@ from tests.e2e.site import ROOT, site_in
 @pytest.fixture(scope="package")
 def cluster(request):
     """The environment in which kubectl talks to it."""
-    marks = {"charm": ["jacobi"], "pytorch": ["pytorch"], "adoption": ["kubeflow", "lammps"]}
+    marks = {
+        "charm": ["jacobi"],
+        "pytorch": ["pytorch"],
+        "adoption": ["gromacs", "kubeflow", "lammps"],
+    }
     needs = (
         next((marks[mark] for mark in marks if item.get_closest_marker(mark)), ["heat", "farm"])
         for item in request.session.items

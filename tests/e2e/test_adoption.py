@@ -1,4 +1,4 @@
-"""A real application, converted MPIJobs, and an uninstall. They need images of their own."""
+"""Real applications, converted MPIJobs, and an uninstall. They need images of their own."""
 
 import asyncio
 import re
@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from malleo.kube.resources import BUDGETS, ELASTIC_JOBS, LEASES, PODS
-from tests.api_server import EXAMPLES, eventually
+from tests.api_server import EXAMPLES, eventually, manifests
 from tests.e2e.site import ROOT, main_of
 
 pytestmark = pytest.mark.adoption
@@ -81,6 +81,51 @@ async def test_lammps_shrinks_grows_and_ends(site):
     await site.until("lammps", phase="Succeeded", failures=0)
     ((_, rows),) = runs(await site.output("lammps"))
     assert int(rows[0][0]) >= int(tables[-1][0][0]) and int(rows[-1][0]) == last
+
+
+def gromacs_runs(log):
+    """Of each run in md.log: its ranks, the step that it began at, and the one that it saved at."""
+    found = []
+    for text in re.split(r"^Using (?=\d+ MPI process)", log, flags=re.MULTILINE)[1:]:
+        saved = re.findall(r"^Writing checkpoint, step (\d+)", text, re.MULTILINE)
+        found.append((int(text.split()[0]), int(saved[-1]) if saved else None))
+    resumed = re.findall(r"(?s)^Reading checkpoint file.*?^\s+step:\s+(\d+)", log, re.MULTILINE)
+    begun = [0, *map(int, resumed)]
+    return [(ranks, begin, end) for (ranks, end), begin in zip(found, begun, strict=True)]
+
+
+async def test_gromacs_resumes_where_it_stopped_after_a_shrink_a_growth_and_an_eviction(site):
+    directory, site.patience = site.file("water"), 240
+    (prepare,) = manifests("gromacs/prepare.yaml")
+    prepare["spec"]["containers"][0]["workingDir"] = directory
+    await site.create(prepare)
+    await site.kubectl(
+        "wait", "pod/prepare-water", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=240s"
+    )
+
+    async def until_computing(size, starts):
+        await site.until_running("water", size)
+        await site.until_output(rf"(?s)(starting mdrun.*){{{starts}}}step [1-9]", "water")
+
+    job = site.example("gromacs", "water")
+    main_of(job, "launcher")["workingDir"] = directory
+    await site.create(job)
+    await until_computing(2, 1)
+    await site.create(site.urgent("urgent", 5, "gromacs"))
+    await until_computing(1, 2)
+    await site.delete(ELASTIC_JOBS, "urgent")
+    await until_computing(2, 3)
+    await site.evict("water-worker-0")
+    await site.until("water", phase="Running", run=1, failures=0, restarts={"Evacuation": 1})
+    await until_computing(2, 1)
+
+    log = await site.kubectl("exec", "water-launcher", "-c", "main", "--", "cat", "md.log")
+    assert int(re.search(r"There are: (\d+) Atoms", log)[1]) > 170_000
+    print(found := gromacs_runs(log))
+    assert [ranks for ranks, _, _ in found] == [2, 1, 2, 2]
+    for (_, begun, saved), (_, resumed, _) in pairwise(found):
+        assert begun < saved == resumed
+    assert "SaveFailed" not in dict(await site.events("water"))
 
 
 async def test_an_uninstall_strands_nothing_and_a_new_install_carries_on(site, cluster):
