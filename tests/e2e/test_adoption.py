@@ -120,7 +120,7 @@ async def test_gromacs_resumes_where_it_stopped_after_a_shrink_a_growth_and_an_e
     await until_computing(2, 1)
 
     log = await site.kubectl("exec", "water-launcher", "-c", "main", "--", "cat", "md.log")
-    assert int(re.search(r"There are: (\d+) Atoms", log)[1]) > 170_000
+    assert round(int(re.search(r"There are: (\d+) Atoms", log)[1]), -3) == 170_000
     print(found := gromacs_runs(log))
     assert [ranks for ranks, _, _ in found] == [2, 1, 2, 2]
     for (_, begun, saved), (_, resumed, _) in pairwise(found):
