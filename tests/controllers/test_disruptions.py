@@ -5,13 +5,19 @@ import pytest
 from malleo.kube.resources import BUDGETS, ELASTIC_JOBS, NODES, PODS
 from tests.api_server import condition, eventually
 from tests.controllers.sidecar import sidecars_of
-from tests.controllers.stage import role
+from tests.controllers.stage import HELD, role
+from tests.controllers.test_queues import add_queue
 
-FLAGS = "--node-loss-seconds=1", "--drain-hold-seconds=4"
+FLAGS = "--node-loss-seconds=1", "--drain-hold-seconds=4", "--reclaim-grace-seconds=3"
 LAUNCHER = role(0, containers=[{"name": "main", "image": "app", "command": ["mpirun"]}])
 RIGID = {"runtime": "MPI", "launcher": LAUNCHER, "backoffLimit": 0}
 SAVING = {**RIGID, "mpi": {"checkpoint": {}}, "rescaleGapSeconds": 3600}
 GOING = [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]
+CLOUDS_TAINTS = (
+    "cloud.google.com/impending-node-termination",
+    "aws-node-termination-handler/asg-lifecycle-termination",
+    "aws-node-termination-handler/scheduled-maintenance",
+)
 
 
 @pytest.fixture
@@ -89,6 +95,13 @@ async def test_a_job_that_cannot_save_holds_a_drain_up_to_the_limit(stage, sidec
     await stage.until("job", lambda job: "cannot save" in str(condition(job, "BlockingDrain")))
     await stage.until_empty(BUDGETS)
     assert condition(await stage.job("job"), "BlockingDrain")["reason"] == "LimitReached"
+
+    async def only_b_is_kept():
+        pods = (await stage.pods("job")).values()
+        kept = ("karpenter.sh/do-not-disrupt" in pod["metadata"]["annotations"] for pod in pods)
+        return list(kept) == [pod["spec"]["nodeName"] == "b" for pod in pods]
+
+    await eventually(only_b_is_kept, "end of the annotation for Karpenter")
     await stage.evict("job-worker-0")
     await stage.until("job", phase="Running", run=1, failures=0)
     await eventually(guarded, "budget for the new run")
@@ -113,6 +126,95 @@ async def test_n3_a_dead_nodes_pods_never_end_and_the_job_restarts_elsewhere(sta
     await stage.set_alive(dead, False)
     await stage.until("job", phase="Running", replicas=2, failures=0, restarts={"NodeLoss": 1})
     assert dead not in await stage.nodes_of("job")
+
+
+async def test_while_most_nodes_are_not_ready_no_pod_is_given_up(stage, sidecars, operator):
+    await stage.submit("job", 2, 4, **SAVING)
+    await stage.until_running("job", 4)
+    before = await stage.pods("job")
+    for name in "cde":
+        await stage.add_node(name, 0.5)
+    for name in "cdab":
+        await stage.set_alive(name, False)
+    await eventually(lambda: "malleo_node_outage 1" in operator.get("/metrics"), "outage")
+    # A deadline is the one clock of the operator's that a test can watch.
+    await stage.submit("clock", worker=role(0.5), activeDeadlineSeconds=4)
+    await stage.until("clock", phase="Failed")
+    assert await stage.pods("job") == before
+    for name in "ac":
+        await stage.set_alive(name, True)
+    await stage.until("job", phase="Running", replicas=2, restarts={"NodeLoss": 1})
+    assert "malleo_node_outage 0" in operator.get("/metrics")
+
+
+async def test_a_throttled_pull_is_waited_out_and_a_missing_image_is_not(stage):
+    await stage.add_node()
+    for name, message in (("throttled", "pull QPS exceeded"), ("missing", "app: not found")):
+        await stage.submit(name, worker=role(metadata=HELD))
+        await stage.until_pod(pod := f"{name}-worker-0")
+        await stage.report_main(pod, {"waiting": {"reason": "ErrImagePull", "message": message}})
+        await stage.until(
+            name, lambda job: "ErrImagePull" in condition(job, "Running").get("message", "")
+        )
+        await stage.report_main(pod, {"waiting": {"reason": "ImagePullBackOff"}})
+    await stage.until_waiting("missing", "InvalidTemplate", "its room is given back")
+    await stage.start("throttled-worker-0")
+    await stage.until("throttled", phase="Running", run=0)
+
+
+@pytest.mark.parametrize("taint", CLOUDS_TAINTS)
+async def test_a_job_leaves_a_node_that_its_cloud_is_about_to_stop(stage, taint):
+    await stage.add_node("a")
+    await stage.submit("job")
+    await stage.until_running("job", 1)
+    await stage.add_node("b")
+    await stage.set_node("a", taints=[{"key": taint, "effect": "NoSchedule"}])
+    await stage.until("job", phase="Running", replicas=1, restarts={"Evacuation": 1})
+
+
+@pytest.mark.parametrize("goes", ["when it is evicted", "by itself"])
+async def test_a_guarantee_waits_only_so_long_for_a_borrower_and_what_fits_starts_now(stage, goes):
+    await stage.add_node(cpus=8)
+    await add_queue(stage, "owner", guarantee={"cpu": 4})
+    slow = role(6, terminationGracePeriodSeconds=86400)
+    async with sidecars_of(stage) as sidecars:
+        await stage.submit(
+            "borrower", **SAVING, worker=slow, preemptible=True, rescaleTimeoutSeconds=86400
+        )
+        await stage.until_running("borrower", 1)
+        sidecars.answers.clear()
+        served = {"sandbox.malleo.dev/simulated": None}  # so its pods ignore SIGTERM
+        await stage.kube.patch(NODES, None, "a", {"metadata": {"labels": served}})
+        if goes == "by itself":
+            await stage.delete(ELASTIC_JOBS, "borrower")
+        await stage.submit("job", queue="owner", worker=role(4))
+        await stage.until_waiting("job", "WaitingForRoom")
+        await stage.submit("small")
+        await stage.until_pod("small-worker-0")
+
+        async def cut_short():
+            return "GraceCutShort" in dict(await stage.events("borrower-worker-0"))
+
+        await eventually(cut_short, "end of the grace period")
+        assert (await stage.pod("borrower-worker-0"))["metadata"]["deletionGracePeriodSeconds"] == 1
+        assert not await stage.pods("job")
+        await stage.set_alive("a", True)
+        await stage.until_running("job", 1)
+
+
+async def test_a_long_grace_period_is_honoured_where_no_guarantee_waits(stage):
+    await stage.add_node()
+    await add_queue(stage, "owner", guarantee={"cpu": 4})
+    slow = role(3, terminationGracePeriodSeconds=86400)
+    await stage.submit("slow", worker=slow, preemptible=True)
+    await stage.until_running("slow", 1)
+    served = {"sandbox.malleo.dev/simulated": None}
+    await stage.kube.patch(NODES, None, "a", {"metadata": {"labels": served}})
+    await stage.submit("urgent", worker=role(3), priorityClassName="high")
+    await stage.until_waiting("urgent", "WaitingForRoom")
+    await stage.submit("clock", activeDeadlineSeconds=6)
+    await stage.until("clock", phase="Failed")
+    assert (await stage.pod("slow-worker-0"))["metadata"]["deletionGracePeriodSeconds"] == 86400
 
 
 async def test_a_failure_that_a_nodes_death_explains_later_spends_no_retry(stage, sidecars):

@@ -98,7 +98,7 @@ def parse(pod: Json) -> Member:
     phase = pod.get("status", {}).get("phase")
     if "deletionTimestamp" in meta:
         stage = Stage.TERMINATING
-    elif phase in ("Running", "Succeeded", "Failed"):
+    elif phase in ("Succeeded", "Failed") or (phase == "Running" and node):
         stage = Stage[phase.upper()]
     elif node:
         stage = Stage.PLACED

@@ -9,6 +9,8 @@ from malleo.kube.watch import Watch
 
 PARTIAL_SECONDS = 45
 """A gang's pods come one by one, and the operator may die several times in between."""
+RACE_SECONDS = 2
+"""Two schedulers can choose the same room at the same time, and a kubelet then refuses one pod."""
 
 
 def is_live(pod):
@@ -18,6 +20,14 @@ def is_live(pod):
 def gang_of(pod):
     labels = pod["metadata"].get("labels", {})
     return labels.get("malleo.dev/job-name") or labels.get("malleo.dev/pod-group")
+
+
+def is_foreign(pod):
+    return pod["spec"].get("priorityClassName") == "foreign"
+
+
+def cpus_of(pod):
+    return int(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"])
 
 
 class WholeLists(Watch):
@@ -39,7 +49,11 @@ class Checker:
         """Of the gangs that have yet to finish."""
         self.thaws = []
         self.violations = {}
-        self._cpus, self._lease_seconds = cpus, lease_seconds
+        self.placements = 0
+        """How many pods Malleo has put on a node."""
+        self._claims = {}
+        """By UID, the node that kube-scheduler has chosen for a foreign pod, and when."""
+        self.cpus, self._lease_seconds = cpus, lease_seconds
         self._since = {}
         selector = f"metadata.namespace={namespace}"
         self._watch = WholeLists(kube, PODS, self._put, self._drop, fieldSelector=selector)
@@ -52,27 +66,40 @@ class Checker:
                 self._judge()
 
     def _put(self, pod):
-        self.pods[pod["metadata"]["uid"]] = pod
+        uid, node = pod["metadata"]["uid"], pod["spec"].get("nodeName")
+        old, self.pods[uid] = self.pods.get(uid), pod
+        if is_foreign(pod):
+            if node := node or pod["status"].get("nominatedNodeName"):
+                self._claims.setdefault(uid, (node, time.monotonic()))
+        elif node and not (old and old["spec"].get("nodeName")):
+            self.placements += 1
+            self._judge_arrival(pod, node)
         self._judge()
+
+    def _judge_arrival(self, pod, node):
+        """Foreign pods take whole nodes."""
+        for claimed, since in self._claims.values():
+            if claimed == node and time.monotonic() > since + RACE_SECONDS:
+                self.violations[f"{node} is refilled"] = pod["metadata"]["name"]
 
     def _drop(self, pod):
         self.pods.pop(pod["metadata"]["uid"], None)
+        self._claims.pop(pod["metadata"]["uid"], None)
         self._judge()
 
     def _judge(self):
         if self._watch.listing:
             return
         placed = [pod for pod in self.pods.values() if pod["spec"].get("nodeName") and is_live(pod)]
+        placed = [pod for pod in placed if not is_foreign(pod)]
         cpus, shares = Counter(), Counter()
         for pod in placed:
             annotations = pod["metadata"].get("annotations", {})
-            cpus[pod["spec"]["nodeName"]] += int(
-                pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]
-            )
+            cpus[pod["spec"]["nodeName"]] += cpus_of(pod)
             if request := annotations.get("malleo.dev/gpu-request"):
                 shares[annotations["malleo.dev/gpu-device"]] += round(1000 * float(request))
         sizes = Counter(map(gang_of, placed))
-        excess = {f"{node} is overbooked" for node, used in cpus.items() if used > self._cpus}
+        excess = {f"{node} is overbooked" for node, used in cpus.items() if used > self.cpus}
         excess |= {f"{gpu} is overbooked" for gpu, used in shares.items() if used > 1000}
         partial = {
             f"{gang} is partial" for gang, least in self.minimums.items() if 0 < sizes[gang] < least

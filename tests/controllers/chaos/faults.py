@@ -11,10 +11,12 @@ from dataclasses import dataclass, field
 from malleo.kube.client import ApiError
 from malleo.kube.resources import LEASES, PODS
 from tests.api_server import eventually
+from tests.controllers.chaos.checker import RACE_SECONDS, is_live
+from tests.controllers.stage import LINGERING, role
 from tests.processes import running_in
 
 LEASE_SECONDS = 3
-FLAGS = f"--lease-seconds={LEASE_SECONDS}", "--node-loss-seconds=1", "--starvation-seconds=10"
+FLAGS = f"--lease-seconds={LEASE_SECONDS}", "--node-loss-seconds=3", "--starvation-seconds=10"
 
 
 @dataclass
@@ -45,10 +47,13 @@ class Faults:
         return await eventually(probe, "leader")
 
     async def storm(self, kills):
-        """Every other fault comes once before any comes again, and a kill follows each."""
+        """Every other fault comes once before any comes again, and a kill follows each.
+
+        After each kill the next operator must place a pod, or the storm would prove nothing.
+        """
         others = []
         every = [self.errors, self.expiry, self.silence, self.slowness, self.freeze, self.restart]
-        every += [self.drain, self.death]
+        every += [self.drain, self.death, self.outage, self.preemption]
         while self.seen["kill"] < kills:
             others = others or self.random.sample(every, len(every))
             for fault in (others.pop(), self.kill):
@@ -56,6 +61,12 @@ class Faults:
                 await asyncio.sleep(self.random.uniform(0.2, 1.5))
                 await fault()
                 self.seen[fault.__name__] += 1
+            await self.work()
+
+    async def work(self):
+        await self.leader()
+        before = self.checker.placements
+        await eventually(lambda: self.checker.placements > before, f"work after {self.seen}")
 
     async def kill(self):
         await asyncio.to_thread((await self.leader()).stop, signal.SIGKILL)
@@ -118,5 +129,40 @@ class Faults:
     async def death(self):
         node = self.random.choice(self.nodes)
         await self.stage.set_alive(node, False)
-        await asyncio.sleep(3)
+        await asyncio.sleep(4.5)
         await self.stage.set_alive(node, True)
+
+    async def outage(self):
+        nodes = self.random.sample(self.nodes, self.random.choice([2, 3]))
+        before = len(self.proxy.forced)
+        await asyncio.gather(*(self.stage.set_alive(node, False) for node in nodes))
+        await asyncio.sleep(5)
+        await asyncio.gather(*(self.stage.set_alive(node, True) for node in nodes))
+        if forced := self.proxy.forced[before:]:
+            self.checker.violations["pods are removed by force in an outage"] = forced
+
+    async def preemption(self):
+        """kube-scheduler takes a whole node for a pod of its own, and one victim is slow to go."""
+        stage = self.stage
+
+        async def slow_victim():
+            pods = [pod for pod in await stage.list(PODS) if pod["spec"].get("nodeName")]
+            for pod in filter(is_live, self.random.sample(pods, len(pods))):
+                with suppress(ApiError):  # it is going
+                    name = pod["metadata"]["name"]
+                    return await stage.kube.patch(PODS, stage.name, name, {"metadata": LINGERING})
+            return None
+
+        async def pod_has(part, field):
+            pod = await stage.pod("foreign")
+            return pod[part].get(field) or pod["spec"].get("nodeName")
+
+        victim = await eventually(slow_victim, "pod to preempt")
+        there = {"kubernetes.io/hostname": victim["spec"]["nodeName"]}
+        pod = role(self.checker.cpus, priorityClassName="foreign", nodeSelector=there)
+        await stage.add("Pod", "foreign", pod["template"]["spec"])
+        await eventually(lambda: pod_has("status", "nominatedNodeName"), "nomination")
+        await asyncio.sleep(RACE_SECONDS + 2)
+        await stage.let_go(victim["metadata"]["name"])
+        await eventually(lambda: pod_has("spec", "nodeName"), "node for the foreign pod")
+        await stage.delete(PODS, "foreign", gracePeriodSeconds=0)

@@ -20,7 +20,11 @@ def status(code, reason=""):
 class Proxy:
     def __init__(self, session, server):
         self.error_rate = 0
+        self.failing = lambda request: False
+        """Picks the requests that get a 500."""
         self.injected = Counter()
+        self.forced = []
+        """The paths of the pods that were deleted without waiting for their node."""
         self._session, self._server = session, server
         self._random = random.Random(0)
         self._watches = {}
@@ -32,8 +36,9 @@ class Proxy:
 
     async def handle(self, request):
         fault = self._random.random() < self.error_rate and self._random.choice(
-            [409, 429, 500, 503, 504]
+            [401, 409, 429, 500, 503, 504]
         )
+        fault = 500 if self.failing(request) else fault
         if fault == 409 and request.method == "GET":
             fault = None
         self.injected.update([fault] if fault else [])
@@ -46,6 +51,8 @@ class Proxy:
         }
         try:
             url, body = self._server + request.raw_path, await request.read()
+            if request.method == "DELETE" and b'"gracePeriodSeconds":0' in body:
+                self.forced.append(request.path)
             async with self._session.request(
                 request.method, url, data=body or None, headers=headers
             ) as answer:

@@ -12,8 +12,15 @@ import pytest
 
 from malleo.kube import watch
 from malleo.kube.client import ApiError, connect
-from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, PODS, SERVICES, SHARE_PODS
-from tests.api_server import eventually
+from malleo.kube.resources import (
+    ELASTIC_JOBS,
+    POD_GROUPS,
+    PODS,
+    PRIORITY_CLASSES,
+    SERVICES,
+    SHARE_PODS,
+)
+from tests.api_server import eventually, priority_class
 from tests.controllers.chaos import checker as rules
 from tests.controllers.chaos.checker import Checker
 from tests.controllers.chaos.faults import LEASE_SECONDS, Faults
@@ -22,7 +29,7 @@ from tests.controllers.chaos.users import Users
 from tests.controllers.chaos.webhook import slow_webhook
 from tests.controllers.process import Operator
 
-KILLS = int(os.environ.get("CHAOS_KILLS", 8))
+KILLS = int(os.environ.get("CHAOS_KILLS", 10))
 SEED = int(os.environ.get("CHAOS_SEED", 0))
 PARTITIONS = int(os.environ.get("CHAOS_PARTITIONS", 1))
 NODES, CPUS = ["a", "b", "c"], 4
@@ -69,6 +76,7 @@ async def test_a_storm_leaves_nothing_overbooked_partial_stuck_or_over(
 ):
     for name in NODES:
         await stage.add_gpu_node(name, [f"GPU-{name}"], cpus=CPUS)
+    await stage.kube.create(PRIORITY_CLASSES, priority_class("foreign", 1000))
     checker, root = (
         Checker(stage.kube, stage.name, CPUS, LEASE_SECONDS),
         control_plane.kubeconfig.parent,
@@ -101,11 +109,13 @@ async def test_a_storm_leaves_nothing_overbooked_partial_stuck_or_over(
             for each in operators:
                 each.stop(signal.SIGKILL)
     print(
-        f"\n{users.finished} workloads; faults {dict(faults.seen)}; spoiled {dict(proxy.injected)}"
+        f"\n{users.finished} workloads; {checker.placements} pods; {len(proxy.forced)} by force; "
+        f"faults {dict(faults.seen)}; spoiled {dict(proxy.injected)}"
     )
     assert not checker.violations, str(checker.violations)
-    assert users.finished > KILLS and len(faults.seen) == 9
-    assert "in _reconcile" not in (logs := "".join(each.new_log() for each in operators)), logs
+    assert users.finished > KILLS and len(faults.seen) == 11
+    assert "cannot handle" not in (logs := "".join(each.new_log() for each in operators)), logs
+    assert "in _reconcile" not in logs, logs
 
 
 @pytest.mark.parametrize("violation", SABOTAGE)

@@ -146,12 +146,12 @@ class Gang:
             return Casualty(
                 member, pod.uid, "NodeLoss", f"{pod.name} was on {pod.node}, which is down"
             )
+        if pod.uid in self._context.mirror.refusals.pods:
+            return Casualty(member, pod.uid, "PodLoss", pod.story)
         shape = self.workload.demand.shape(member)
         refused = pod.refused and seat is not None and has_lost_its_node(cluster, seat, shape)
         if refused or pod.uid in self._context.mirror.intruders:
             return Casualty(member, pod.uid, "PodLoss", f"{pod.name} has lost the room on its node")
-        if pod.uid in self._context.mirror.refusals.pods:
-            return Casualty(member, pod.uid, "PodLoss", pod.story)
         ended = pod.state in (State.LOST, State.FAILED, State.SUCCEEDED)
         return Casualty.of(pod) if ended or (pod.state is State.LEAVING and leaving_too) else None
 

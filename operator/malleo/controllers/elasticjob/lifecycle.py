@@ -41,7 +41,7 @@ class Lifecycle(Transitions):
 
     def advance(self) -> None:
         if self.workload is None:
-            repair(self.status, self._current_pods(), self.spec.sizes[0])
+            repair(self.status, self._current_pods(), self.spec.sizes[0], self.record.time)
         if self.assessment.demand and not self.status.phase.final:
             self.record.queue(self.assessment.demand.queue, self.assessment.no_queue)
         phase = None
