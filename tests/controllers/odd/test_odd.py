@@ -143,15 +143,18 @@ async def a_good_job_gets_exactly_the_free_room(good, name, random):
     history = [{**fields, "fieldsV1": nested(random.choice(DEPTHS))}]
     metadata = {"name": f"{name}-neighbour", "namespace": good.name, "managedFields": history}
     await good.kube.create(PODS, {**pod, "metadata": metadata})
-    await good.submit(
-        name,
-        1,
-        8,
-        worker=role(tolerations=[RESERVED], nodeSelector={"kubernetes.io/hostname": name}),
-    )
+    there = {"tolerations": [RESERVED], "nodeSelector": {"kubernetes.io/hostname": name}}
+
+    async def marker_is_bound():
+        return (await good.pod("marker"))["spec"].get("nodeName")
+
+    # Pods come in order, so an operator that has bound this one has seen the neighbour.
+    await good.add("Pod", "marker", role(0, schedulerName="malleo", **there)["template"]["spec"])
+    await eventually(marker_is_bound, "node for a good pod")
+    await good.submit(name, 1, 8, worker=role(**there))
     await good.until_running(name, 3)
     await good.delete(ELASTIC_JOBS, name)
-    await good.delete(PODS, metadata["name"])
+    await good.kube.request("DELETE", PODS.path(good.name))
     await good.until_empty(PODS)
 
 
