@@ -162,9 +162,10 @@ async def test_spoiled_statuses_disturb_no_pod(stage, operator):
         "negative": {"targetReplicas": -1, "firmReplicas": -1},
         "huge": {"targetReplicas": 2**62, "setbacks": 2**63 - 1},
         "midway": {"phase": "Rescaling"},
+        "suspect": {"inquestTime": "2020-01-01T00:00:00Z"},
         "ancient": {"conditions": [year_0], "settledTime": "9999-12-31T23:59:59Z"},
     }
-    await stage.add_node(cpus=16)
+    await stage.add_node(cpus=18)
     await add_queue(stage, "team")
     before = {}
     for name in spoiled:

@@ -10,7 +10,7 @@ from malleo.controllers import metrics
 from malleo.controllers.context import Context
 from malleo.controllers.elasticjob.demand import Assessment
 from malleo.controllers.elasticjob.gang import Gang, Setback
-from malleo.controllers.elasticjob.rescaling import Application, Rescaling, size_in_use
+from malleo.controllers.elasticjob.rescaling import Application, Rescaling
 from malleo.controllers.jobpods import JobPod
 from malleo.controllers.record import (
     AFTER_LOSS,
@@ -85,7 +85,7 @@ class Transitions:
         if status.firm_replicas and status.firm_replicas < demand.minimum:
             demand = replace(demand, sizes=(status.firm_replicas, *demand.sizes))
         workload = Workload(self.job.uid, self._name, self.submitted, demand)
-        workload.target = status.target_replicas or size_in_use(0, rescale)
+        workload.target = status.target_replicas or (rescale.from_replicas if rescale else 0)
         workload.progress.start(min(self.record.since("Admitted").timestamp(), self.record.now))
         self._note_rescale_time(workload)
         if status.phase is Phase.RUNNING and status.settled_time:
