@@ -39,7 +39,7 @@ class Credentials:
 class Login:
     def __init__(self, loader: KubeConfigLoader | None, found: client.Configuration) -> None:
         self._loader = loader
-        self._lock = asyncio.Lock()
+        self._renewal: asyncio.Task[None] | None = None
         self._credentials = self._read(found)
         self.server = self._credentials.server
         self.namespace: str = (
@@ -64,10 +64,11 @@ class Login:
             raise ApiError(0, message) from error
 
     async def credentials(self) -> Credentials:
-        if (stale := self._credentials).expires <= time.time():
-            async with self._lock:
-                if self._credentials is stale:  # else another request has renewed them meanwhile
-                    self._credentials = await self._renew()
+        """Requests share one renewal, which goes on if the request that began it times out."""
+        if self._credentials.expires <= time.time():
+            if self._renewal is None or self._renewal.done():
+                self._renewal = asyncio.create_task(self._renew())
+            await asyncio.shield(self._renewal)
         return self._credentials
 
     def expire(self, refused: Credentials) -> None:
@@ -75,7 +76,7 @@ class Login:
         if self._credentials is refused:
             self._credentials = replace(refused, expires=0)
 
-    async def _renew(self) -> Credentials:
+    async def _renew(self) -> None:
         found = client.Configuration()
         try:
             if self._loader is None:
@@ -83,8 +84,8 @@ class Login:
             else:
                 vars(self._loader).pop("exec_plugin_expiry", None)  # or it would keep its token
                 await asyncio.wait_for(self._loader.load_and_set(found), PLUGIN_SECONDS)
-            return self._read(found)
-        except Exception as error:  # so can a plug-in's output
+            self._credentials = self._read(found)
+        except Exception as error:  # a plug-in's output can be as malformed as a kubeconfig
             raise ApiError(401, f"cannot renew the credentials: {_one_line(error)}") from error
 
     def _read(self, found: client.Configuration) -> Credentials:
