@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from malleo.kube.client import ApiError
-from malleo.kube.resources import LEASES, PODS
+from malleo.kube.resources import ELASTIC_JOBS, LEASES, PODS
 from tests.api_server import eventually
 from tests.controllers.chaos.checker import RACE_SECONDS, is_live
 from tests.controllers.stage import LINGERING, role
@@ -142,7 +142,10 @@ class Faults:
             self.checker.violations["pods are removed by force in an outage"] = forced
 
     async def preemption(self):
-        """kube-scheduler takes a whole node for a pod of its own, and one victim is slow to go."""
+        """kube-scheduler takes a whole node for a pod of its own, and one victim is slow to go.
+
+        Meanwhile a job comes that can run nowhere else, and the room seems to be free.
+        """
         stage = self.stage
 
         async def slow_victim():
@@ -162,7 +165,12 @@ class Faults:
         pod = role(self.checker.cpus, priorityClassName="foreign", nodeSelector=there)
         await stage.add("Pod", "foreign", pod["template"]["spec"])
         await eventually(lambda: pod_has("status", "nominatedNodeName"), "nomination")
-        await asyncio.sleep(RACE_SECONDS + 2)
+        await asyncio.sleep(RACE_SECONDS)
+        await stage.submit("tempted", worker=role(nodeSelector=there), priorityClassName="high")
+        tempted = await stage.until("tempted")
+        if tempted["status"]["phase"] != "Pending":
+            self.checker.violations["nominated room is given away"] = tempted["status"]
+        await stage.delete(ELASTIC_JOBS, "tempted")
         await stage.let_go(victim["metadata"]["name"])
         await eventually(lambda: pod_has("spec", "nodeName"), "node for the foreign pod")
         await stage.delete(PODS, "foreign", gracePeriodSeconds=0)
