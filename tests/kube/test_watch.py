@@ -1,5 +1,8 @@
 import asyncio
 
+import yaml
+
+from malleo.kube.client import connect
 from malleo.kube.resources import Resource
 from malleo.kube.watch import Watch
 from tests.api_server import eventually
@@ -48,3 +51,24 @@ async def test_a_watch_that_has_lost_its_place_lists_again_and_reports_what_it_m
         ("changed", "replaced"),
         ("deleted", "deleted"),
     ]
+
+
+async def test_an_optional_watch_that_is_forbidden_holds_nobody_up(ns, control_plane, tmp_path):
+    config = yaml.safe_load(control_plane.kubeconfig.read_text())
+    config["users"][0]["user"] = {}
+    cluster = config["clusters"][0]["cluster"]
+    config["clusters"][0]["cluster"] = {
+        "server": cluster["server"],
+        "insecure-skip-tls-verify": True,
+    }
+    (tmp_path / "anonymous").write_text(yaml.safe_dump(config))
+    async with connect(tmp_path / "anonymous") as kube:
+        refusals = []
+        kube.failed = refusals.append
+        needed, optional = (Watch(kube, CONFIG_MAPS, print, print) for _ in range(2))
+        optional.optional = True
+        tasks = [asyncio.create_task(watch.run()) for watch in (needed, optional)]
+        await eventually(lambda: len(refusals) > 3 and optional.synced.is_set(), "refusals")
+        for task in tasks:
+            task.cancel()
+    assert {error.status for error in refusals} == {403} and not needed.synced.is_set()

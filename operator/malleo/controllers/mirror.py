@@ -172,7 +172,8 @@ class Mirror:
                 footprint = translate.footprint(pod)
             except Exception:
                 footprint = Footprint(meta["namespace"], WHOLE_NODE)
-            self._ledger.set_pod(meta["uid"], footprint, node)
+            device = meta.get("annotations", {}).get(DEVICE_ANNOTATION)
+            self._ledger.set_pod(meta["uid"], footprint, node, device=device)
 
     def _read_pod(self, pod: Json) -> None:
         meta, node = pod["metadata"], pod["spec"].get("nodeName")

@@ -54,7 +54,7 @@ class Watch:
         self.newest = 0
         """The highest resourceVersion among the objects that it has delivered."""
         self.optional = False
-        """Whether it counts as synced, and empty, while the server forbids it."""
+        """Whether it counts as synced, and empty, if the server forbids it from the start."""
         self.outcome: Callable[[Resource, Json, Exception | None], None] = _log_failure
         """Told after each callback whether that raised. One bad object harms only itself."""
         self._namespace = namespace
@@ -91,7 +91,7 @@ class Watch:
                     self._version = None
                 if error.status != 410:
                     log.warning("watching %s: %s", self._resource.plural, error)
-                if self.optional and error.status == 403:
+                if self.optional and error.status == 403 and not self.newest:
                     self.synced.set()
                     await asyncio.sleep(FORBIDDEN_SECONDS)
                 await asyncio.sleep(min(0.1 * 2**failures, 5))
