@@ -231,12 +231,16 @@ async def test_malleo_agrees_with_kube_scheduler(kube, ns):
                     REQUIRED.replace("required", "preferred"): [{"weight": 100, "preference": here}]
                 }
                 probe["spec"]["affinity"]["nodeAffinity"] |= liking
-                assert await verdict(stage, probe) == node, (seed, probe)
+                # kube-scheduler learns of the last probe's deletion and of this probe in two
+                # goroutines, so its first verdict can still count the last probe.
+                if await verdict(stage, probe) != node:
+                    seen["asked again"] += 1
+                    assert await verdict(stage, probe) == node, (seed, probe)
         finally:
             await kube.request("DELETE", PODS.path(ns.name), {"gracePeriodSeconds": 0})
             await kube.request("DELETE", NODES.path())
     print(seen)
-    assert min(seen["fits"], seen["refused"]) > 100
+    assert min(seen["fits"], seen["refused"]) > 100 and seen["asked again"] < 5
     assert all(seen[cause] > 2 for cause in CAUSES), seen
 
 
