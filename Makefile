@@ -8,6 +8,8 @@ OBJECTS ?= 2000
 SEED ?= 1
 PARTITIONS ?= 1
 export CLUSTER
+# Tests start Python hundreds of times, and each start would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 ifdef KUBERNETES
 export MALLEO_KUBERNETES := $(KUBERNETES)
 endif
@@ -18,7 +20,7 @@ with_cuda := .venv/with-cuda
 in_cluster := scripts/cluster.sh exec --
 
 .PHONY: demo demo-charm demo-gpu down test test-nodes test-controllers test-rest \
-	test-charm test-pytorch test-adoption test-mpis test-versions test-upgrade test-e2e chaos fuzz lint \
+	test-slow test-charm test-pytorch test-adoption test-mpis test-versions test-upgrade test-e2e chaos fuzz lint \
 	bench bench-takeover bench-stealing bench-churn bench-rescale \
 	bench-rescale-charm bench-planner bench-policy bench-gpu gpu-check crds host-packages test-packages
 
@@ -43,7 +45,8 @@ test: lint $(with_cuda) test-packages
 		test-nodes test-controllers test-rest
 
 # These tests are slow to set up, and have targets of their own.
-quick := not charm and not pytorch and not adoption and not mpis and not versions and not upgrade
+quick := not charm and not pytorch and not adoption and not mpis and not versions and not upgrade \
+	and not slow
 
 # Three parts that take about as long, and mostly wait.
 usual := $(bin)/pytest -m "$(quick)"
@@ -57,6 +60,9 @@ test-controllers:
 test-rest:
 	$(usual) --ignore=tests/e2e --ignore=tests/controllers
 	$(usual) -k a_storm tests/controllers/chaos
+
+test-slow: $(installed)
+	$(bin)/pytest -m slow
 
 test-charm: $(installed) test-packages
 	$(bin)/pytest -m charm

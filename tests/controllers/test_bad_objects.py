@@ -72,6 +72,7 @@ async def test_an_outsize_template_is_refused_by_name(stage, worker, reason, wor
     await stage.until_running("good", 4)
 
 
+@pytest.mark.slow
 async def test_outsize_pods_are_counted_from_a_watch_and_from_a_list(stage, operator):
     await stage.add_node("a")
     await stage.add_node("b")
@@ -87,6 +88,7 @@ async def test_outsize_pods_are_counted_from_a_watch_and_from_a_list(stage, oper
     await stage.until_waiting("more", "InsufficientResources", "0 fit: 2 nodes lack cpu")
 
 
+@pytest.mark.slow
 async def test_a_job_whose_status_does_not_fit_is_set_aside_and_holds_no_room(stage, operator):
     await stage.add_node()
     size, step = 2**20, 2**19
@@ -136,6 +138,7 @@ async def test_a_share_pod_whose_name_is_taken_says_so_before_it_takes_room(stag
     await stage.until_share("share", phase="Running")
 
 
+@pytest.mark.slow
 async def test_a_job_whose_service_is_refused_takes_room_only_once(stage):
     await stage.add_node()
     await stage.submit("victim", 4, preemptible=True, priorityClassName="low")
@@ -231,6 +234,7 @@ async def test_a_pod_that_poses_as_a_share_pods_takes_nothing_from_it(stage):
     await stage.until_share("share", phase="Running")
 
 
+@pytest.mark.slow
 class TestWithAnOperatorOfItsOwn:
     @pytest.fixture
     def operator(self, shared_operator):

@@ -147,6 +147,7 @@ async def test_while_most_nodes_are_not_ready_no_pod_is_given_up(stage, sidecars
     assert "malleo_node_outage 0" in operator.get("/metrics")
 
 
+@pytest.mark.slow
 async def test_a_throttled_pull_is_waited_out_and_a_missing_image_is_not(stage):
     await stage.add_node()
     for name, message in (("throttled", "pull QPS exceeded"), ("missing", "app: not found")):
@@ -173,6 +174,7 @@ async def test_a_job_leaves_a_node_that_its_cloud_is_about_to_stop(stage, taint)
 
 
 @pytest.mark.parametrize("goes", ["when it is evicted", "by itself"])
+@pytest.mark.slow
 async def test_a_guarantee_waits_only_so_long_for_a_borrower_and_what_fits_starts_now(stage, goes):
     await stage.add_node(cpus=8)
     await add_queue(stage, "owner", guarantee={"cpu": 4})
@@ -202,6 +204,7 @@ async def test_a_guarantee_waits_only_so_long_for_a_borrower_and_what_fits_start
         await stage.until_running("job", 1)
 
 
+@pytest.mark.slow
 async def test_a_long_grace_period_is_honoured_where_no_guarantee_waits(stage):
     await stage.add_node()
     await add_queue(stage, "owner", guarantee={"cpu": 4})

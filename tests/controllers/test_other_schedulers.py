@@ -112,6 +112,7 @@ async def test_a_claim_that_binds_by_itself_is_waited_for_without_room(stage, st
     assert not await stage.list(PODS)
 
 
+@pytest.mark.slow
 async def test_a_node_that_refused_a_pin_is_not_picked_again(stage, storage):
     """Malleo does not know how many volumes a node can attach."""
     await storage()

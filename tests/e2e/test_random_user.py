@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 OPERATOR = "--namespace=malleo-system", "deployment/malleo"
 
 
@@ -12,6 +14,7 @@ async def run_operator_as(site, user, group):
     await site.kubectl("rollout", "status", *OPERATOR, "--timeout=120s")
 
 
+@pytest.mark.slow
 async def test_the_operator_works_as_a_user_without_a_name(site):
     try:
         await run_operator_as(site, 54321, 0)

@@ -101,7 +101,10 @@ def under_a_random_uid(job):
 
 
 @pytest.mark.parametrize("arrange", [on_the_hosts_network, under_a_random_uid])
-@pytest.mark.parametrize("example", ["heat", pytest.param("jacobi", marks=pytest.mark.charm)])
+@pytest.mark.parametrize(
+    "example",
+    [pytest.param("heat", marks=pytest.mark.slow), pytest.param("jacobi", marks=pytest.mark.charm)],
+)
 async def test_a_job_runs_and_shrinks(site, example, arrange):
     job = site.solver(example, pause_ms=30, maxReplicas=3)
     arrange(job)
@@ -117,6 +120,7 @@ async def test_a_job_runs_and_shrinks(site, example, arrange):
     assert [start.step for start in starts(output)] == [0, *saves(output)]
 
 
+@pytest.mark.slow
 async def test_two_workers_that_kube_scheduler_preempts_at_once_cost_one_shrink(site):
     await site.create(site.solver("heat", pause_ms=30, minReplicas=1))
     await site.until_running("solver", 6)

@@ -9,6 +9,8 @@ from malleo.sandbox.process import SandboxError, run
 from tests.installation import helm
 from tests.sandbox.driver import Kubectl
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def sandbox():
