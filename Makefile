@@ -82,7 +82,7 @@ test-versions: oldest = MALLEO_KUBERNETES=$$($(bin)/python -c \
 test-versions: $(installed)
 	$(bin)/pytest -m versions tests/installation
 	$(oldest) $(usual) tests/api tests/test_shipped.py
-	$(oldest) $(usual) tests/e2e/test_rescaling.py tests/e2e/test_gangs.py
+	$(oldest) $(bin)/pytest -m "not charm" tests/e2e/test_rescaling.py tests/e2e/test_gangs.py
 
 test-upgrade: $(installed)
 	@scripts/host-packages.sh git

@@ -42,11 +42,24 @@ async def begin_eviction(stage, name):
     await stage.report(name, conditions=[{**mark, "lastTransitionTime": "2100-01-01T00:00:00Z"}])
 
 
-async def test_an_evicted_worker_stays_until_the_application_has_left_it(stage, sidecars):
+async def preempt_as_in_1_29(stage, name):
+    """kube-scheduler 1.29.4 leaves nothing of the status but its own condition."""
+    mark = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    status = {
+        "phase": "Pending",
+        "conditions": [{**mark, "lastTransitionTime": "2100-01-01T00:00:00Z"}],
+    }
+    await stage.kube.patch(
+        PODS, stage.name, name, [{"op": "add", "path": "/status", "value": status}], "status"
+    )
+
+
+@pytest.mark.parametrize("disrupt", [begin_eviction, preempt_as_in_1_29])
+async def test_an_evicted_worker_stays_until_the_application_has_left_it(stage, sidecars, disrupt):
     await stage.submit("job", 2, 4, **SAVING)
     await stage.until_running("job", 4)
     sidecars.answers.clear()
-    await begin_eviction(stage, "job-worker-3")
+    await disrupt(stage, "job-worker-3")
     await stage.until("job", phase="Rescaling", targetReplicas=3)
     assert "deletionTimestamp" not in (await stage.pod("job-worker-3"))["metadata"]
     await stage.delete(PODS, "job-worker-3", gracePeriodSeconds=0)  # it has been left, and ends

@@ -51,11 +51,18 @@ class JobPod:
     """While it is stuck, for how long its latest error is worth waiting out."""
     stuck_at: float = math.inf
     """When its gang stops waiting for it."""
+    blank: bool = False
+    """Whether its status says nothing of its containers, although they may be running."""
 
     def following(self, old: "JobPod | None") -> "JobPod":
         """With what only the earlier versions of the pod have shown."""
         if old and old.state in (State.SUCCEEDED, State.FAILED):  # deleting it changes no outcome
             return replace(self, state=old.state, detail=old.detail)
+        # On 1.29, kube-scheduler erases the status of a pod that it preempts, until the kubelet
+        # writes it again.
+        ran = old is not None and old.state in (State.RUNNING, State.LEAVING)
+        if old and ran and self.blank and self.state is State.LOST:
+            return replace(self, state=State.LEAVING, address=old.address)
         if self.state is not State.STUCK:
             return self
         if old and old.state is State.STUCK and self.patience in (None, old.patience):
@@ -95,6 +102,9 @@ def parse(pod: Json) -> JobPod | None:
         address=status.get("podIP"),
         state=state,
         detail=detail,
+        blank=status.get("phase") == "Pending"
+        and not status.get("containerStatuses")
+        and meta.get("deletionGracePeriodSeconds") != 0,
         keeps_node=DO_NOT_DISRUPT in meta["annotations"],
         patience=podstatus.patience(pod) if state is State.STUCK else None,
         refused=podstatus.is_unschedulable(pod),
