@@ -45,8 +45,8 @@ test: lint $(with_cuda) test-packages
 		test-nodes test-controllers test-rest
 
 # These tests are slow to set up, and have targets of their own.
-quick := not charm and not pytorch and not adoption and not mpis and not versions and not upgrade \
-	and not slow
+common := not charm and not pytorch and not adoption and not mpis and not versions and not upgrade
+quick := $(common) and not slow
 
 # Three parts that take about as long, and mostly wait.
 usual := $(bin)/pytest -m "$(quick)"
@@ -89,7 +89,7 @@ test-upgrade: $(installed)
 	$(bin)/pytest -m upgrade tests/installation
 
 test-e2e: $(installed)
-	$(bin)/pytest -m "$(quick)$(if $(filter kind,$(CLUSTER)), and not stand_in_gpu and not kills_a_node)" tests/e2e
+	$(bin)/pytest -m "$(common)$(if $(filter kind,$(CLUSTER)), and not stand_in_gpu and not kills_a_node)" tests/e2e
 
 chaos: $(installed)
 	CHAOS_KILLS=$(KILLS) CHAOS_SEED=$(SEED) CHAOS_PARTITIONS=$(PARTITIONS) \

@@ -9,6 +9,8 @@ import random
 from collections import Counter
 from contextlib import asynccontextmanager
 
+import pytest
+
 from malleo.controllers import lookups
 from malleo.controllers.disruption import Disruption
 from malleo.controllers.mirror import Mirror
@@ -205,6 +207,7 @@ async def build_cluster(stage, dice, names):
     await eventually(caught_up, "sign that kube-scheduler has caught up")
 
 
+@pytest.mark.slow
 async def test_malleo_agrees_with_kube_scheduler(kube, ns):
     stage, seen = Stage(kube, ns.name), Counter()
     clusters = [

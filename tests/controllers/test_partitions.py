@@ -144,6 +144,7 @@ async def test_a_killed_controllers_part_is_taken_over_and_given_back(stage, nam
     await until_serving(trio, [1, 1, 1])
 
 
+@pytest.mark.slow
 async def test_going_to_one_partition_and_back_disturbs_no_job(
     stage, names, trio, operator_kubeconfig
 ):

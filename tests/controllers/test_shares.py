@@ -112,6 +112,7 @@ async def test_a_share_that_cannot_run_says_why_and_blocks_no_other(stage):
     await stage.until_share("good", phase="Running")
 
 
+@pytest.mark.slow
 async def test_a_node_takes_no_share_while_its_heartbeat_is_overdue(stage):
     await stage.add_gpu_node(gpus=["GPU-1"])
     await stage.beat("a", datetime.now(UTC) - timedelta(seconds=121))

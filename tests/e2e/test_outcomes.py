@@ -47,6 +47,7 @@ async def test_a_mesh_sidecar_neither_keeps_a_job_alive_nor_holds_its_room(site)
     assert starts(await site.output())[0].hosts == ["solver-worker-0"] * 2
 
 
+@pytest.mark.slow
 async def test_an_image_that_cannot_be_pulled_is_named_and_blocks_nobody(site):
     await site.create(site.urgent("broken", 6, "127.0.0.1:1/no-such-image"))
     await site.until("broken", lambda job: "no-such-image" in str(condition(job, "Running")))

@@ -65,6 +65,7 @@ async def drain(site, node):
     )
 
 
+@pytest.mark.slow
 async def test_each_node_is_drained_in_turn_and_no_step_is_repeated(site):
     expected = await site.undisturbed_result("heat")
     async with all_output(site) as output:
@@ -123,6 +124,7 @@ async def test_an_upgrade_in_the_middle_of_a_rescale_loses_nothing(site, cluster
 
 
 @pytest.mark.kills_a_node
+@pytest.mark.slow
 async def test_after_a_nodes_death_at_most_one_checkpoint_interval_is_repeated(site, cluster):
     expected = await site.undisturbed_result("heat")
     job = site.solver("heat", pause_ms=20)
