@@ -58,7 +58,6 @@ class Workloads:
         self.feeds = {kind: Feed(context.kube, kind.resource) for kind in self.kinds}
         self._holders: Holders | None = None
         self._reclaiming = Reclaiming(context)
-        self._unread: set[str] = set()
         self._context = context
         self._partition = partition
         if partition:
@@ -66,17 +65,13 @@ class Workloads:
 
     def take_in(self, kind: Kind, obj: Json, exists: bool = True) -> Reconciler | None:
         """One that cannot be read is tried again with its next version."""
-        uid = obj["metadata"]["uid"]
         try:
             reconciler = self._route(kind, obj, exists)
         except Exception as error:
             kind.deleted(obj)
-            self._unread.add(uid)
             self._context.aside.note(kind.resource, obj, error if exists else None)
             return None
-        if uid in self._unread:
-            self._unread.remove(uid)
-            self._context.aside.note(kind.resource, obj, None)
+        self._context.aside.note(kind.resource, obj, None)
         return reconciler
 
     def blame(self, error: Unplannable) -> None:
