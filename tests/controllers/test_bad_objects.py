@@ -240,52 +240,46 @@ class TestWithAnOperatorOfItsOwn:
     def operator(self, shared_operator):
         shared_operator.stop()
 
-    async def test_a_dry_run_that_failed_once_is_tried_again(self, stage, operator_kubeconfig):
-        await stage.add_node()
+    @pytest.fixture
+    async def behind_proxy(self, stage, operator_kubeconfig):
         async with proxied(operator_kubeconfig) as (proxy, kubeconfig):
             own = Operator(kubeconfig)
-            try:
-                own.start()
-                await stage.submit("job", 4, preemptible=True, priorityClassName="low")
-                await stage.until_running("job", 4)
-                await asyncio.to_thread(own.stop)
-                proxy.failing = lambda request: (
-                    "dryRun" in request.query and not proxy.injected[500]
-                )
-                own.start()
-                await eventually(lambda: proxy.injected[500], "dry run")
-                await stage.submit("urgent", 4, priorityClassName="high")
-                await stage.until_running("urgent", 4)
-                await stage.delete(ELASTIC_JOBS, "urgent")
-                await stage.until("job", phase="Running", run=1)
-            finally:
-                await asyncio.to_thread(own.stop)
+            own.start()
+            yield proxy, own
+            await asyncio.to_thread(own.stop)
 
-    async def test_a_job_that_is_deleted_between_two_lists_is_forgotten(
-        self, stage, operator_kubeconfig
-    ):
+    async def test_a_dry_run_that_failed_once_is_tried_again(self, stage, behind_proxy):
         await stage.add_node()
-        async with proxied(operator_kubeconfig) as (proxy, kubeconfig):
-            own = Operator(kubeconfig)
-            try:
-                own.start()
-                await stage.submit("victim", 4, preemptible=True, priorityClassName="low")
-                await stage.until_running("victim", 4)
-                await stage.submit("job", 8, priorityClassName="high")
-                await stage.until_waiting("job", "NeverFits")
-                proxy.spoil_watches("expired")  # in place of the next event
-                await stage.delete(ELASTIC_JOBS, "job")
+        proxy, own = behind_proxy
+        await stage.submit("job", 4, preemptible=True, priorityClassName="low")
+        await stage.until_running("job", 4)
+        await asyncio.to_thread(own.stop)
+        proxy.failing = lambda request: "dryRun" in request.query and not proxy.injected[500]
+        own.start()
+        await eventually(lambda: proxy.injected[500], "dry run")
+        await stage.submit("urgent", 4, priorityClassName="high")
+        await stage.until_running("urgent", 4)
+        await stage.delete(ELASTIC_JOBS, "urgent")
+        await stage.until("job", phase="Running", run=1)
 
-                async def forgotten():
-                    return '{phase="Pending"} 0' in await asyncio.to_thread(own.get, "/metrics")
+    async def test_a_job_that_is_deleted_between_two_lists_is_forgotten(self, stage, behind_proxy):
+        await stage.add_node()
+        proxy, own = behind_proxy
+        await stage.submit("victim", 4, preemptible=True, priorityClassName="low")
+        await stage.until_running("victim", 4)
+        await stage.submit("job", 8, priorityClassName="high")
+        await stage.until_waiting("job", "NeverFits")
+        proxy.spoil_watches("expired")  # in place of the next event
+        await stage.delete(ELASTIC_JOBS, "job")
 
-                await eventually(forgotten, "end of the job")
-                await stage.add_node("b")
-                await stage.submit("next", 4)
-                await stage.until_running("next", 4)
-                await stage.until("victim", phase="Running", run=0)
-            finally:
-                await asyncio.to_thread(own.stop)
+        async def forgotten():
+            return '{phase="Pending"} 0' in await asyncio.to_thread(own.get, "/metrics")
+
+        await eventually(forgotten, "end of the job")
+        await stage.add_node("b")
+        await stage.submit("next", 4)
+        await stage.until_running("next", 4)
+        await stage.until("victim", phase="Running", run=0)
 
     async def test_an_error_at_any_step_sets_one_object_aside(self, stage, operator_kubeconfig):
         faulty = Operator(operator_kubeconfig)

@@ -10,24 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
-import rattler
 
-from malleo.sandbox import cache
+from malleo.sandbox import cache, conda
 
 
 def from_conda_forge(prefix: Path, packages: tuple[str, ...]) -> None:
-    downloads = cache.directory() / "conda"
-
-    async def install() -> None:
-        records = await rattler.solve(
-            ["conda-forge"],
-            packages,
-            gateway=rattler.Gateway(cache_dir=downloads / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, downloads / "packages", show_progress=False)
-
-    asyncio.run(install())
+    asyncio.run(conda.install_into(prefix, packages))
 
 
 def from_pypi(prefix: Path, packages: tuple[str, ...]) -> None:

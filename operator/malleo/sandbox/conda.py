@@ -34,12 +34,12 @@ def programs(progress: Progress, name: str, packages: tuple[str, ...]) -> Path:
     def fill(prefix: Path) -> None:
         progress(f"Downloading {packages[0]} and its companions")
         with ThreadPoolExecutor() as pool:  # the caller's thread may have an event loop already
-            pool.submit(asyncio.run, _install(prefix, packages)).result()
+            pool.submit(asyncio.run, install_into(prefix, packages)).result()
 
     return cache.entry(name, packages, fill) / "bin"
 
 
-async def _install(prefix: Path, packages: tuple[str, ...]) -> None:
+async def install_into(prefix: Path, packages: tuple[str, ...]) -> None:
     try:
         import rattler
         from rattler.exceptions import SolverError
