@@ -12,12 +12,12 @@ from statistics import median, quantiles
 
 from benchmarks.verdicts import Verdicts
 from malleo.controllers.operator import GC_THRESHOLD
-from malleo.scheduling.cluster import Node
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.plan import plan
+from malleo.scheduling.cycle.plan import plan
+from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo
+from malleo.scheduling.model.workload import Workload, WorkloadSpec
 from malleo.scheduling.policies.default import Default
-from malleo.scheduling.shapes import Footprint, Shape
-from malleo.scheduling.workload import Demand, Workload
+from malleo.scheduling.state.cluster import Node
+from malleo.scheduling.state.ledger import Ledger
 
 EVENTS = 2000
 EVENT_SECONDS = 0.05
@@ -52,8 +52,8 @@ class Scene:
         pick, name = self.random.choice, f"job-{next(self.numbers)}"
         requests = {"cpu": pick([1000, 2000]), "memory": pick([2, 4]) * GIB, "pods": 1}
         size, elastic = pick(SIZES), pick([False, False, True])
-        demand = Demand(
-            Shape(Footprint("default", requests, {"job": name}, charges=requests)),
+        demand = WorkloadSpec(
+            PodTemplateInfo(PodInfo("default", requests, {"job": name}, charges=requests)),
             sizes=range(size, size * (1 + elastic) + 1),
             priority=pick([0, 0, 0, 1, 2]),
             elastic=elastic,

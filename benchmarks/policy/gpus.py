@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.verdicts import Verdicts
-from malleo.scheduling.cluster import Seat
-from malleo.scheduling.devices import HOLDER
+from malleo.scheduling.model.devices import HOLDER
+from malleo.scheduling.state.cluster import Allocation
 from malleo.simulation.contenders import contenders
 from malleo.simulation.packing import Machine, Pod, arrivals, gpu_capacity, pack
 from malleo.simulation.traces import alibaba
@@ -45,7 +45,7 @@ class Books:
         return min(self.cpu, self.memory, self.whole) >= 0 and self.shared[device or ""] <= 1000
 
 
-def mistakes(outcomes: Iterable[tuple[Pod, Seat | None]], machines: Sequence[Machine]) -> int:
+def mistakes(outcomes: Iterable[tuple[Pod, Allocation | None]], machines: Sequence[Machine]) -> int:
     """Pods that were dropped though they fitted, or placed though they did not."""
     books, count = {machine.name: Books(machine) for machine in machines}, 0
     for pod, seat in outcomes:

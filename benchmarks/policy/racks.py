@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.verdicts import Verdicts
-from malleo.scheduling.cluster import Node
-from malleo.scheduling.topology import Topology
-from malleo.scheduling.workload import Demand
+from malleo.scheduling.model.workload import WorkloadSpec
+from malleo.scheduling.placement.topology import Topology
+from malleo.scheduling.state.cluster import Node
 from malleo.simulation.contenders import contenders
 from malleo.simulation.jobs import Job, Trace
 from malleo.simulation.replay import CORE, Active, Replay, worker
@@ -32,7 +32,7 @@ class OnRacks(Replay):
     def nodes(self) -> list[Node]:
         return [Node(str(n), {"cpu": SLOTS * CORE}, {"rack": str(n)}) for n in range(RACKS)]
 
-    def demand(self, job: Job) -> Demand:
+    def demand(self, job: Job) -> WorkloadSpec:
         topology = Topology("rack", required=self.mode == "required" and job.slots <= SLOTS)
         gang = replace(super().demand(job), worker=worker(1), sizes=(job.slots,))
         return gang if self.mode == "off" else replace(gang, topology=topology)

@@ -21,7 +21,7 @@ FAULTS = """
 from malleo.controllers import translate
 from malleo.controllers.elasticjob.lifecycle import Lifecycle
 from malleo.controllers.elasticjob.reconciler import JobReconciler
-from malleo.scheduling.prospects import Prospects
+from malleo.scheduling.preemption.search import Prospects
 
 def spoil(owner, name, is_cursed):
     honest = getattr(owner, name)

@@ -17,10 +17,10 @@ from malleo.controllers.mirror import Mirror
 from malleo.kube.events import Recorder
 from malleo.kube.resources import CLAIMS, NODES, PODS, VOLUMES
 from malleo.sandbox import simulated
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.placement import Shortfall, place
-from malleo.scheduling.transaction import Transaction
-from malleo.scheduling.workload import Demand
+from malleo.scheduling.model.workload import WorkloadSpec
+from malleo.scheduling.placement.gang import PlacementFailure, place
+from malleo.scheduling.state.ledger import Ledger
+from malleo.scheduling.state.transaction import Transaction
 from tests.api_server import condition, eventually
 from tests.controllers.stage import Stage
 
@@ -251,8 +251,8 @@ async def pick(kube, ledger, mirror, probe, dice, seen):
     shape = lookups.needs(mirror, await kube.create(PODS, probe, dryRun="All")).shape
     likes = {name: dice.random() for name in sorted(ledger.cluster.nodes)}
     with Transaction(ledger.cluster) as tx:
-        outcome = place(tx, Demand(shape, (1,)), [0], lambda _, node, *rest: likes[node.name])
-    if isinstance(outcome, Shortfall):
+        outcome = place(tx, WorkloadSpec(shape, (1,)), [0], lambda _, node, *rest: likes[node.name])
+    if isinstance(outcome, PlacementFailure):
         words = outcome.cause.replace("lack ", "lacks ")
         seen.update(["refused", *(cause for cause in CAUSES if cause in words)])
         return None

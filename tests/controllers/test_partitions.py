@@ -9,7 +9,7 @@ import pytest
 
 from malleo.api.objects import API_VERSION
 from malleo.kube.resources import ELASTIC_JOBS, LEASES, NAMESPACES, POD_GROUPS, QUEUES, SHARE_PODS
-from malleo.scheduling.titles import home_of
+from malleo.scheduling.partitions.ownership import home_of
 from tests.api_server import eventually
 from tests.controllers.process import Operator
 from tests.controllers.stage import LINGERING, role

@@ -3,15 +3,15 @@
 from dataclasses import fields, replace
 from itertools import count
 
-from malleo.scheduling.cluster import Node
-from malleo.scheduling.decisions import Plan
-from malleo.scheduling.devices import GPU, Device, Share
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.plan import plan
+from malleo.scheduling.cycle.plan import plan
+from malleo.scheduling.cycle.state import Plan
+from malleo.scheduling.model.devices import GPU, Device, GpuFraction
+from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo, PodTerm
+from malleo.scheduling.model.selectors import NodeSelector, NodeTerm, Requirement, Selector
+from malleo.scheduling.model.workload import Workload, WorkloadSpec
 from malleo.scheduling.policies.paper import Paper
-from malleo.scheduling.selectors import NodeSelector, NodeTerm, Requirement, Selector
-from malleo.scheduling.shapes import Footprint, PodTerm, Shape
-from malleo.scheduling.workload import Demand, Workload
+from malleo.scheduling.state.cluster import Node
+from malleo.scheduling.state.ledger import Ledger
 
 
 def node(name, cpu=4, labels=None, taints=(), ready=True, **more):
@@ -21,20 +21,22 @@ def node(name, cpu=4, labels=None, taints=(), ready=True, **more):
 
 def footprint(cpu=1, namespace="default", labels=None, ports=(), anti_affinity=(), **more):
     requests = {name: amount for name, amount in {"cpu": cpu, "pods": 1, **more}.items() if amount}
-    return Footprint(namespace, requests, labels or {}, ports, anti_affinity, charges=requests)
+    return PodInfo(namespace, requests, labels or {}, ports, anti_affinity, charges=requests)
 
 
 def shape(cpu=1, **more):
-    rules = [field.name for field in fields(Shape)]
+    rules = [field.name for field in fields(PodTemplateInfo)]
     given = {name: more.pop(name) for name in rules if name in more}
-    return Shape(footprint(cpu, **more), **given)
+    return PodTemplateInfo(footprint(cpu, **more), **given)
 
 
 def share(time, cpu=0, namespace="default", **terms):
     """The shape of a pod with that many thousandths of a GPU."""
     for label in {"affinity", "anti_affinity", "exclusion"} & terms.keys():
         terms[label] = terms[label] and (namespace, terms[label])
-    return Shape(replace(footprint(cpu, namespace, **{GPU: time}), share=Share(time, **terms)))
+    return PodTemplateInfo(
+        replace(footprint(cpu, namespace, **{GPU: time}), share=GpuFraction(time, **terms))
+    )
 
 
 def gpus(*names, model="A100", memory=40):
@@ -69,7 +71,7 @@ class Bench:
             name,
             name,
             self.now + next(self._numbers) / 10**6,
-            Demand(worker or shape(), sizes, **demand),
+            WorkloadSpec(worker or shape(), sizes, **demand),
         )
         self.ledger.submit(workload)
         return workload

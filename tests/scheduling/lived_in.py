@@ -7,11 +7,11 @@ import random
 from dataclasses import dataclass, replace
 from itertools import count
 
-from malleo.scheduling.devices import WHOLE_GPU
-from malleo.scheduling.queues import Queue
-from malleo.scheduling.shapes import Wishes
-from malleo.scheduling.topology import Topology
-from malleo.scheduling.workload import Workload
+from malleo.scheduling.fairshare.tree import Queue
+from malleo.scheduling.model.devices import WHOLE_GPU
+from malleo.scheduling.model.pods import Preferences
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.placement.topology import Topology
 from tests.scheduling.builders import Bench, gpus, node, on, shape, share, term
 
 GIB = 2**30
@@ -52,7 +52,9 @@ class LivedIn(Bench):
         if rule == 0:
             pod = replace(pod, anti_affinity=term("host", job=name))
         elif rule == 1:
-            template = replace(template, wishes=Wishes(pods=((-100, *term("host", job=name)),)))
+            template = replace(
+                template, preferences=Preferences(pods=((-100, *term("host", job=name)),))
+            )
         elif rule in (2, 3):
             topology = Topology("rack", required=rule == 2)
         job = self.submit(
@@ -118,7 +120,7 @@ class LivedIn(Bench):
         self.ledger.set_node(node(name, NODE_CPU, labels, memory=128 * GIB, **plugin))
 
     def _add_queue(self, number):
-        """A quarter have a guarantee of about an even share, and a quarter a limit of twice that."""
+        """A quarter have a guarantee of an even share, and a quarter a limit of twice that."""
         even = self.size.nodes * NODE_CPU // self.size.queues
         queue = Queue(
             f"queue-{number}",

@@ -1,6 +1,6 @@
 """The policy `default`."""
 
-from malleo.scheduling.devices import WHOLE_GPU
+from malleo.scheduling.model.devices import WHOLE_GPU
 from malleo.scheduling.policies.default import Default
 from malleo.scheduling.policies.paper import Paper
 from tests.scheduling.builders import Bench, gpus, node, nodes_of, shape, share

@@ -1,8 +1,8 @@
 import random
 from itertools import combinations
 
-from malleo.scheduling.budgets import Budget
-from malleo.scheduling.workload import Reason
+from malleo.scheduling.model.workload import Reason
+from malleo.scheduling.state.disruption_budgets import Budget
 from tests.scheduling.builders import Bench, having, node, on, shape
 
 

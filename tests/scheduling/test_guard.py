@@ -5,12 +5,12 @@ from itertools import count
 
 import pytest
 
-from malleo.scheduling.devices import WHOLE_GPU
+from malleo.scheduling.fairshare.tree import Queue
+from malleo.scheduling.model.devices import WHOLE_GPU
+from malleo.scheduling.model.workload import Reason
 from malleo.scheduling.policies.default import Default
 from malleo.scheduling.policies.paper import Paper
-from malleo.scheduling.queues import Queue
-from malleo.scheduling.quotas import Quota
-from malleo.scheduling.workload import Reason
+from malleo.scheduling.state.resource_quotas import Quota
 from tests.scheduling.builders import Bench, gpus, node, on, shape, share, term
 
 PATIENCE = 30

@@ -2,10 +2,10 @@
 
 import random
 
-from malleo.scheduling import holders
-from malleo.scheduling.devices import HOLDER, WHOLE_GPU, is_unnamed
-from malleo.scheduling.shapes import Footprint
-from malleo.scheduling.workload import Reason
+from malleo.scheduling.model.devices import HOLDER, WHOLE_GPU, is_unnamed
+from malleo.scheduling.model.pods import PodInfo
+from malleo.scheduling.model.workload import Reason
+from malleo.scheduling.state import holder_pods as holders
 from tests.scheduling.builders import Bench, gpus, node, shape, share
 
 WHOLE = shape(**{WHOLE_GPU: 1})
@@ -20,9 +20,9 @@ def plugin_node(*names, advertised=None, pods=110):
 
 def start_holder(bench, slot, device):
     uid = f"holder-{device}"
-    bench.ledger.set_pod(uid, Footprint("malleo-system", HOLDER), "a")
+    bench.ledger.set_pod(uid, PodInfo("malleo-system", HOLDER), "a")
     for holds in (slot, device):
-        holders.hold(bench.ledger, bench.ledger.seat_of(uid), holds)
+        holders.hold(bench.ledger, bench.ledger.allocation_of(uid), holds)
     return uid
 
 
@@ -121,6 +121,6 @@ def test_shared_and_whole_gpus_never_exceed_the_node_in_random_histories():
             assert {seat.device for seat in pods if seat.device} <= given.keys()
             most = max(most, len(given))
             if chance.random() < 0.6:
-                spent = [d for d, uid in given.items() if ledger.seat_of(uid).holds is None]
+                spent = [d for d, uid in given.items() if ledger.allocation_of(uid).holds is None]
                 bench.remove([*leaving, *map(given.pop, spent)])
     assert most == 3

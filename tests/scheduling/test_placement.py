@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
-from malleo.scheduling.selectors import CORDON, Requirement, Taint, Toleration
-from malleo.scheduling.shapes import HostPort, PodTerm, Spread
-from malleo.scheduling.workload import Reason
+from malleo.scheduling.model.pods import HostPort, PodTerm, Spread
+from malleo.scheduling.model.selectors import CORDON, Requirement, Taint, Toleration
+from malleo.scheduling.model.workload import Reason
 from tests.scheduling.builders import Bench, having, node, nodes_of, on, shape, term
 
 APP = {"app": "x"}

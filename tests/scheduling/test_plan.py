@@ -1,9 +1,9 @@
 from dataclasses import replace
 
-from malleo.scheduling.growth import GROWTH_PATIENCE
-from malleo.scheduling.quotas import Quota
-from malleo.scheduling.selectors import CORDON, Taint
-from malleo.scheduling.workload import Reason, Wait
+from malleo.scheduling.cycle.actions.grow import GROWTH_PATIENCE
+from malleo.scheduling.model.selectors import CORDON, Taint
+from malleo.scheduling.model.workload import PendingReason, Reason
+from malleo.scheduling.state.resource_quotas import Quota
 from tests.scheduling.builders import Bench, node, on, shape
 
 
@@ -24,7 +24,7 @@ def test_a_gang_that_does_not_fit_takes_nothing_and_gives_the_numbers():
     bench.stranger("b", cpu=3)
     job = bench.run("job", 4)
     assert not job.seats
-    assert job.wait == Wait(
+    assert job.wait == PendingReason(
         Reason.INSUFFICIENT_RESOURCES,
         "needs 4 workers, 2 fit: 2 nodes lack cpu, 1 has the taint gpu=true",
         fitting=2,
@@ -54,7 +54,9 @@ def test_victims_go_lowest_first_and_give_only_what_is_needed():
     urgent = bench.run("urgent", 4, 8, priority=3)
     assert (low.target, middle.target, high.target) == (1, 3, 4)
     assert low.shrunk_for == middle.shrunk_for == "urgent"
-    assert urgent.wait == Wait(Reason.WAITING_FOR_ROOM, "room is being freed by shrinking p1, p2")
+    assert urgent.wait == PendingReason(
+        Reason.WAITING_FOR_ROOM, "room is being freed by shrinking p1, p2"
+    )
 
     bench.finish_shrink(low)
     bench.plan()
@@ -153,7 +155,7 @@ def test_a_job_kept_out_by_a_promise_is_told_whose():
     bench.run("low", 1, 3)
     bench.run("urgent", 3, priority=5)
     small = bench.run("small", 1)
-    assert small.wait == Wait(
+    assert small.wait == PendingReason(
         Reason.RESERVED_FOR_OTHER, "the room that it needs is held for urgent"
     )
 
@@ -203,7 +205,7 @@ def test_a_quota_caps_the_size_and_can_be_freed_by_shrinking():
     bench.ledger.set_quota("default", Quota("team", {"cpu": 5}))
     low = bench.run("low", 3, 8)
     assert low.target == 5
-    assert bench.run("too-many", 3, priority=9).wait == Wait(
+    assert bench.run("too-many", 3, priority=9).wait == PendingReason(
         Reason.QUOTA_EXCEEDED, "needs 3 workers, 0 fit: the ResourceQuota team has no more cpu"
     )
     urgent = bench.run("urgent", 2, priority=9)

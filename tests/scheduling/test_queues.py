@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from malleo.scheduling.queues import GPU, Queue
-from malleo.scheduling.workload import Reason
+from malleo.scheduling.fairshare.tree import GPU, Queue
+from malleo.scheduling.model.workload import Reason
 from tests.scheduling.builders import Bench, node, shape
 
 

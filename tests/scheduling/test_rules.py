@@ -15,12 +15,12 @@ from itertools import count
 
 import pytest
 
+from malleo.scheduling.fairshare.tree import Queue
+from malleo.scheduling.model.selectors import CORDON
+from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.policies.default import Default
 from malleo.scheduling.policies.paper import Paper
-from malleo.scheduling.queues import Queue
-from malleo.scheduling.quotas import Quota
-from malleo.scheduling.selectors import CORDON
-from malleo.scheduling.workload import Workload
+from malleo.scheduling.state.resource_quotas import Quota
 from tests.scheduling.builders import Bench, footprint, node, on, shape
 
 SEEDS = 300
@@ -360,12 +360,19 @@ def test_the_account_returns_to_zero():
             world.ledger.withdraw(job, 0)
         world.remove(world.pods)
         cluster = world.ledger.cluster
-        assert not cluster.seats and not world.ledger.leaving and not world.ledger.pristine.seats
+        assert (
+            not cluster.seats and not world.ledger.leaving and not world.ledger.empty_cluster.seats
+        )
         assert not any(any(account.used.values()) for account in cluster.accounts.values())
 
 
 def test_the_rules_hold_with_the_short_cuts_of_a_large_cluster(monkeypatch):
-    for name in ("guard.FEW", "reservation.FEW", "prospects.INNER_CIRCLE", "plan.MOST_RIVALS"):
+    for name in (
+        "cycle.backfill.FEW",
+        "cycle.forecast.FEW",
+        "preemption.search.INNER_CIRCLE",
+        "cycle.plan.MOST_RIVALS",
+    ):
         monkeypatch.setattr(f"malleo.scheduling.{name}", 1)
     for seed in range(1, 100, 2):
         world = World(seed)

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from malleo.scheduling.devices import WHOLE_GPU
+from malleo.scheduling.model.devices import WHOLE_GPU
+from malleo.scheduling.model.pods import Contention, PodTemplateInfo, Preferences
+from malleo.scheduling.model.selectors import CORDON, Taint
+from malleo.scheduling.placement.scores.weighted import blend
 from malleo.scheduling.policies.default import Default
-from malleo.scheduling.scores.blend import blend
-from malleo.scheduling.selectors import CORDON, Taint
-from malleo.scheduling.shapes import Contention, Shape, Wishes
 from tests.scheduling.builders import Bench, footprint, node, nodes_of, on, shape, term
 
 
@@ -39,16 +39,16 @@ def dear(bench):
 
 def rival(bench):
     bench.ledger.set_pod("rival", contending("other"), "a")
-    return Shape(contending("own"))
+    return PodTemplateInfo(contending("own"))
 
 
 def cached(bench):
     bench.ledger.set_node(node("b", labels={"data.malleo.dev/imagenet": ""}))
-    return shape(wishes=Wishes(data_labels=frozenset(["data.malleo.dev/imagenet"])))
+    return shape(preferences=Preferences(data_labels=frozenset(["data.malleo.dev/imagenet"])))
 
 
 def preferred(bench):
-    return shape(wishes=Wishes(nodes=((1, *on(host="b")),)))
+    return shape(preferences=Preferences(nodes=((1, *on(host="b")),)))
 
 
 def softly_tainted(bench):
@@ -57,7 +57,7 @@ def softly_tainted(bench):
 
 def shy(bench):
     bench.stranger("a", labels={"app": "db"})
-    return shape(wishes=Wishes(pods=((-1, *term("host", app="db")),)))
+    return shape(preferences=Preferences(pods=((-1, *term("host", app="db")),)))
 
 
 @pytest.mark.parametrize(
@@ -97,5 +97,5 @@ def test_use_that_requests_account_for_is_as_good_as_no_reading():
 
 def test_a_workloads_own_pods_stay_together_so_that_its_rival_can_keep_apart():
     bench = Bench(node("a"), node("b"), policy=Default())
-    jobs = [bench.run(name, 2, worker=Shape(contending(name))) for name in "xy"]
+    jobs = [bench.run(name, 2, worker=PodTemplateInfo(contending(name))) for name in "xy"]
     assert [nodes_of(job) for job in jobs] == [["a", "a"], ["b", "b"]]

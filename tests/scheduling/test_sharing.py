@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from malleo.scheduling.devices import GPU, Device
-from malleo.scheduling.queues import Queue
-from malleo.scheduling.workload import Reason
+from malleo.scheduling.fairshare.tree import Queue
+from malleo.scheduling.model.devices import GPU, Device
+from malleo.scheduling.model.workload import Reason
 from tests.scheduling.builders import Bench, gpus, node, share
 
 

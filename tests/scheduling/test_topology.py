@@ -4,8 +4,8 @@ from itertools import accumulate
 
 import pytest
 
-from malleo.scheduling.topology import Topology
-from malleo.scheduling.workload import Reason
+from malleo.scheduling.model.workload import Reason
+from malleo.scheduling.placement.topology import Topology
 from tests.scheduling.builders import Bench, node, nodes_of, on, shape
 
 REQUIRED, PREFERRED = Topology("rack", required=True), Topology("rack", required=False)

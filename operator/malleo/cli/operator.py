@@ -95,8 +95,8 @@ def operator(
     from malleo.controllers.disruption import TERMINATION_TAINTS, Disruption
     from malleo.controllers.operator import CannotRun, Options, run
     from malleo.runtimes.runtime import Delivery, Installation
+    from malleo.scheduling.placement.scores.weighted import SCORES, blend
     from malleo.scheduling.policies import POLICIES
-    from malleo.scheduling.scores.blend import SCORES, blend
 
     if policy not in POLICIES:
         raise typer.BadParameter(f"choose from {', '.join(POLICIES)}", param_hint="--policy")

@@ -17,7 +17,7 @@ from malleo.controllers.placeholders import Placeholders
 from malleo.kube.client import Client
 from malleo.kube.events import Recorder
 from malleo.runtimes.runtime import Installation
-from malleo.scheduling.ledger import Ledger
+from malleo.scheduling.state.ledger import Ledger
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from malleo.api.gpunode import STALE_SECONDS, GpuNodeStatus
 from malleo.api.objects import API_VERSION, Json
 from malleo.controllers import translate
-from malleo.scheduling.ledger import Ledger
+from malleo.scheduling.state.ledger import Ledger
 
 
 class GpuNodes:

@@ -17,11 +17,11 @@ from malleo.controllers.reconciler import Reconciler
 from malleo.kube.client import ApiError
 from malleo.kube.resources import PODS
 from malleo.runtimes import gpu
-from malleo.scheduling import holders
-from malleo.scheduling.cluster import Seat
-from malleo.scheduling.devices import is_unnamed
-from malleo.scheduling.sharing import can_take
-from malleo.scheduling.workload import Workload
+from malleo.scheduling.devices.shared_gpu import can_take
+from malleo.scheduling.model.devices import is_unnamed
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.state import holder_pods as holders
+from malleo.scheduling.state.cluster import Allocation
 
 START_SECONDS = 60
 """The agent has brought the image to the node already."""
@@ -51,7 +51,7 @@ class Holders(Reconciler):
     def _count(self, holder: Holder) -> str | None:
         """Notes what it holds, or says why it cannot hold that."""
         ledger, device = self._ledger, holder.device
-        if (seat := ledger.seat_of(holder.uid)) is None or seat.leaves_by is not None:
+        if (seat := ledger.allocation_of(holder.uid)) is None or seat.leaves_by is not None:
             return None
         if device and seat.holds and device != seat.holds:
             if not is_unnamed(seat.holds):
@@ -66,7 +66,7 @@ class Holders(Reconciler):
 
     def _lose(self, holder: Holder, why: str) -> None:
         self._retired.add(holder.uid)
-        seat = self._ledger.seat_of(holder.uid)
+        seat = self._ledger.allocation_of(holder.uid)
         started = not is_unnamed(seat.holds) if seat else holder.device is not None
         if seat is not None:
             holders.dismiss(self._ledger, seat, time.time() + holders.LEAVING_SECONDS)
@@ -84,14 +84,14 @@ class Holders(Reconciler):
         holders.shun(self._ledger, node, shunned)
         self._context.ledger_changed()
 
-    def _unseat(self, seats: list[Seat], why: str) -> None:
+    def _unseat(self, seats: list[Allocation], why: str) -> None:
         for reconciler in {self._owner(seat) for seat in seats}:
             if reconciler:
                 reconciler.record_event("HolderFailed", why, warning=True)
                 reconciler.wake()
         holders.unseat(self._ledger, seats)
 
-    def _owner(self, seat: Seat) -> Reconciler | None:
+    def _owner(self, seat: Allocation) -> Reconciler | None:
         workload = self._ledger.workloads.get(seat.owner or "")
         return self._find(workload) if workload else None
 
@@ -127,7 +127,7 @@ class Holders(Reconciler):
         )
 
     def _review(self, holder: Holder) -> None:
-        seat = self._ledger.seat_of(holder.uid)
+        seat = self._ledger.allocation_of(holder.uid)
         if seat is None or seat.holds is None:
             self._retired.add(holder.uid)
         elif is_unnamed(seat.holds):

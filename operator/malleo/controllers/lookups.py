@@ -7,12 +7,12 @@ from malleo.api.objects import Json
 from malleo.controllers import translate, volumes
 from malleo.controllers.binding import needs_scheduler
 from malleo.controllers.mirror import Mirror
-from malleo.scheduling.devices import WHOLE_GPU
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.queues import NO_QUEUE
-from malleo.scheduling.selectors import NodeSelector
-from malleo.scheduling.shapes import Shape
-from malleo.scheduling.workload import Reason, Wait
+from malleo.scheduling.fairshare.tree import NO_QUEUE
+from malleo.scheduling.model.devices import WHOLE_GPU
+from malleo.scheduling.model.pods import PodTemplateInfo
+from malleo.scheduling.model.selectors import NodeSelector
+from malleo.scheduling.model.workload import PendingReason, Reason
+from malleo.scheduling.state.ledger import Ledger
 
 MOST_RULES = 1000
 """Each is checked for each node, so one pod with tens of thousands would stall every plan."""
@@ -20,29 +20,29 @@ MOST_RULES = 1000
 
 @dataclass(frozen=True, slots=True)
 class PodNeeds:
-    shape: Shape
+    shape: PodTemplateInfo
     delegated: bool
     """Whether only kube-scheduler can bind it."""
-    obstacle: Wait | None
+    obstacle: PendingReason | None
 
 
-def priority_class(mirror: Mirror, name: str | None) -> tuple[Json, Wait | None]:
+def priority_class(mirror: Mirror, name: str | None) -> tuple[Json, PendingReason | None]:
     classes = mirror.priority_classes
     if name is None:
         return next((c for c in classes.all(None) if c.get("globalDefault")), {}), None
     if (found := classes.get(None, name)) is None:
-        return {}, Wait(Reason.NOT_FOUND, f'there is no PriorityClass "{name}"')
+        return {}, PendingReason(Reason.NOT_FOUND, f'there is no PriorityClass "{name}"')
     return found, None
 
 
-def queue(ledger: Ledger, namespace: str, wanted: str | None) -> tuple[str, Wait | None]:
+def queue(ledger: Ledger, namespace: str, wanted: str | None) -> tuple[str, PendingReason | None]:
     if (name := ledger.bound_queues.get(namespace) or wanted) is None:
         return NO_QUEUE, None
     if (found := ledger.cluster.queues.defined.get(name)) is None:
-        return name, Wait(Reason.NOT_FOUND, f'there is no Queue "{name}"')
+        return name, PendingReason(Reason.NOT_FOUND, f'there is no Queue "{name}"')
     if not found.namespaces.matches(ledger.cluster.namespaces.get(namespace, {})):
         message = f'the namespaceSelector of the Queue "{name}" does not select {namespace}'
-        return name, Wait(Reason.NOT_FOUND, message)
+        return name, PendingReason(Reason.NOT_FOUND, message)
     return name, None
 
 
@@ -59,10 +59,10 @@ def needs(mirror: Mirror, pod: Json, owner: str | None = None) -> PodNeeds:
         name = source["claimName"]
         claim = mirror.claims.get(namespace, name)
         if claim is None or "deletionTimestamp" in claim["metadata"]:
-            missing = Wait(Reason.NOT_FOUND, f'there is no PersistentVolumeClaim "{name}"')
+            missing = PendingReason(Reason.NOT_FOUND, f'there is no PersistentVolumeClaim "{name}"')
             continue
         if volumes.awaits_volume(mirror, claim):
-            missing = Wait(
+            missing = PendingReason(
                 Reason.NOT_FOUND, f'the PersistentVolumeClaim "{name}" has no volume yet'
             )
         reach += volumes.reach(mirror, claim)
@@ -72,18 +72,22 @@ def needs(mirror: Mirror, pod: Json, owner: str | None = None) -> PodNeeds:
     return PodNeeds(shape, delegated, _too_intricate(shape) or _bad_share(pod, shape) or missing)
 
 
-def _too_intricate(shape: Shape) -> Wait | None:
+def _too_intricate(shape: PodTemplateInfo) -> PendingReason | None:
     if (count := shape.rule_count) <= MOST_RULES:
         return None
     what = "selector requirements, affinity terms, tolerations, host ports and resources"
-    return Wait(Reason.INVALID_TEMPLATE, f"a pod has {count} {what}; the limit is {MOST_RULES}")
+    return PendingReason(
+        Reason.INVALID_TEMPLATE, f"a pod has {count} {what}; the limit is {MOST_RULES}"
+    )
 
 
-def _bad_share(pod: Json, shape: Shape) -> Wait | None:
+def _bad_share(pod: Json, shape: PodTemplateInfo) -> PendingReason | None:
     try:
         gpu = Gpu.from_annotations(pod["metadata"].get("annotations") or {})
     except BadShare as error:
-        return Wait(Reason.INVALID_TEMPLATE, f"the annotation {error}")
+        return PendingReason(Reason.INVALID_TEMPLATE, f"the annotation {error}")
     if gpu and WHOLE_GPU in shape.footprint.requests:
-        return Wait(Reason.INVALID_TEMPLATE, f"a pod with a share cannot request {WHOLE_GPU} too")
+        return PendingReason(
+            Reason.INVALID_TEMPLATE, f"a pod with a share cannot request {WHOLE_GPU} too"
+        )
     return None

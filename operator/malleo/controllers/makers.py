@@ -4,7 +4,7 @@ from typing import Protocol
 
 from malleo.api.podgroup import GroupSpec
 from malleo.controllers.members import Spot
-from malleo.scheduling.workload import Wait
+from malleo.scheduling.model.workload import PendingReason
 
 
 class Maker(Protocol):
@@ -18,6 +18,6 @@ class Maker(Protocol):
     async def make(self, spot: Spot) -> None:
         """Raises ApiError."""
 
-    def explain(self, wait: Wait) -> None: ...
+    def explain(self, wait: PendingReason) -> None: ...
 
     def record_event(self, reason: str, message: str, warning: bool = False) -> None: ...

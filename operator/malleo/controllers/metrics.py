@@ -7,10 +7,10 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from malleo.api.jobstatus import Phase
 from malleo.kube.client import ApiError
-from malleo.scheduling.devices import GPU, WHOLE
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.queues import weigh
-from malleo.scheduling.workload import Reason
+from malleo.scheduling.fairshare.tree import weigh
+from malleo.scheduling.model.devices import GPU, WHOLE
+from malleo.scheduling.model.workload import Reason
+from malleo.scheduling.state.ledger import Ledger
 
 _SECONDS_TO_HOURS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000)
 

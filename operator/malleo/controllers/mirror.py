@@ -24,10 +24,10 @@ from malleo.kube.client import Client
 from malleo.kube.events import Recorder
 from malleo.kube.watch import Watch
 from malleo.runtimes.job import private_name_of
-from malleo.scheduling.cluster import Node
-from malleo.scheduling.devices import is_unnamed
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.shapes import Footprint
+from malleo.scheduling.model.devices import is_unnamed
+from malleo.scheduling.model.pods import PodInfo
+from malleo.scheduling.state.cluster import Node
+from malleo.scheduling.state.ledger import Ledger
 
 WHOLE_NODE = {"pods": 10**6}
 """What a pod is taken to request if that cannot be read."""
@@ -171,7 +171,7 @@ class Mirror:
             try:
                 footprint = translate.footprint(pod)
             except Exception:
-                footprint = Footprint(meta["namespace"], WHOLE_NODE)
+                footprint = PodInfo(meta["namespace"], WHOLE_NODE)
             device = meta.get("annotations", {}).get(DEVICE_ANNOTATION)
             self._ledger.set_pod(meta["uid"], footprint, node, device=device)
 
@@ -215,7 +215,7 @@ class Mirror:
             self.holders.put(holder.node, uid, holder)
 
     def _overbooks(self, uid: str) -> bool:
-        seat, cluster = self._ledger.seat_of(uid), self._ledger.cluster
+        seat, cluster = self._ledger.allocation_of(uid), self._ledger.cluster
         known = all(watch.synced.is_set() for watch in self.watches)
         return bool(
             known and seat and seat.node in cluster.nodes and cluster.is_overbooked(seat.node or "")

@@ -6,7 +6,7 @@ Such a job could never start, so it must not ask for room, let alone take it fro
 from malleo.api.objects import Json, owner_of
 from malleo.controllers.stores import PodIndex
 from malleo.runtimes.job import LAUNCHER, Job, split_pod_name
-from malleo.scheduling.workload import Reason, Wait
+from malleo.scheduling.model.workload import PendingReason, Reason
 
 
 class Namesakes:
@@ -30,22 +30,22 @@ class Namesakes:
         else:
             self.pods.remove(meta["uid"])
 
-    def obstacle(self, job: Job) -> Wait | None:
+    def obstacle(self, job: Job) -> PendingReason | None:
         key = job.namespace, job.stem
         for owner in self.services.of(key).values():
             if owner.get("name") != job.name:
                 return taken("Service", job.stem)
             if owner["uid"] != job.uid:
-                return Wait(Reason.WAITING_FOR_MEMBERS, lingers("Service", job.stem))
+                return PendingReason(Reason.WAITING_FOR_MEMBERS, lingers("Service", job.stem))
         for member in sorted(self.pods.of(key).values()):
             if job.spec.launcher if member == LAUNCHER else member < job.spec.maximum:
                 return taken("Pod", job.pod_name(member))
         return None
 
 
-def taken(kind: str, name: str) -> Wait:
+def taken(kind: str, name: str) -> PendingReason:
     message = f"the {kind} {name} exists and is not this job's: delete it, or rename the job"
-    return Wait(Reason.INVALID_TEMPLATE, message)
+    return PendingReason(Reason.INVALID_TEMPLATE, message)
 
 
 def lingers(kind: str, name: str) -> str:

@@ -36,9 +36,9 @@ from malleo.kube.events import Recorder
 from malleo.kube.lease import LeaseLost
 from malleo.kube.resources import ELASTIC_JOBS, GPU_NODES, POD_GROUPS, QUEUES, SHARE_PODS
 from malleo.runtimes.runtime import Installation
-from malleo.scheduling.blame import Unplannable
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.policy import Policy
+from malleo.scheduling.cycle.blame import Unplannable
+from malleo.scheduling.policies.interface import Policy
+from malleo.scheduling.state.ledger import Ledger
 
 log = logging.getLogger(__name__)
 

@@ -25,10 +25,10 @@ from malleo.controllers.translate import REQUIRED
 from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import PODS
 from malleo.runtimes.job import append
-from malleo.scheduling.devices import WHOLE_GPU
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.topology import Topology
-from malleo.scheduling.workload import Reason, Wait
+from malleo.scheduling.model.devices import WHOLE_GPU
+from malleo.scheduling.model.workload import PendingReason, Reason
+from malleo.scheduling.placement.topology import Topology
+from malleo.scheduling.state.ledger import Ledger
 
 MOST = 1000
 """For one workload. More follow as those are met."""
@@ -38,12 +38,12 @@ Wanted = Mapping[str, Callable[[], Json]]
 """By name."""
 
 
-def lacks_nodes(wait: Wait | None) -> bool:
+def lacks_nodes(wait: PendingReason | None) -> bool:
     curable = Reason.NEVER_FITS, Reason.INSUFFICIENT_RESOURCES, Reason.RESERVED_FOR_OTHER
     return wait is not None and wait.reason in curable
 
 
-def for_nodes(wait: Wait) -> Wait:
+def for_nodes(wait: PendingReason) -> PendingReason:
     message = f"an autoscaler is asked for nodes: {wait.message}"
     return replace(wait, reason=Reason.WAITING_FOR_NODES, message=message)
 

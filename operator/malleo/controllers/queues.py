@@ -14,8 +14,8 @@ from malleo.controllers.stores import Store
 from malleo.kube.client import ApiError, Client
 from malleo.kube.lease import LeaseLost
 from malleo.kube.resources import QUEUES
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.queues import Queues
+from malleo.scheduling.fairshare.tree import QueueTree
+from malleo.scheduling.state.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class QueueReporter:
         await writer.store(status)
 
 
-def _overcommitted(queues: Queues, name: str) -> str | None:
+def _overcommitted(queues: QueueTree, name: str) -> str | None:
     for resource in queues[name].guarantee:
         total = sum(queue.guarantee.get(resource, 0) for queue in queues.defined.values())
         if total > queues.capacity[resource]:

@@ -8,7 +8,7 @@ from malleo.controllers.reconciler import Reconciler
 from malleo.controllers.record import RECHECK_SECONDS
 from malleo.controllers.terminating import SlowPod
 from malleo.kube.resources import PODS
-from malleo.scheduling.guarantees import reclaimed
+from malleo.scheduling.preemption.overdue import reclaimed
 
 
 class Reclaiming(Reconciler):
@@ -20,7 +20,7 @@ class Reclaiming(Reconciler):
         overdue = {}
         for namespace in slow:
             for uid, pod in slow.of(namespace).items():
-                if seat := ledger.seat_of(uid):
+                if seat := ledger.allocation_of(uid):
                     self.wake(pod.due - now if pod.due > now else RECHECK_SECONDS)
                     if pod.due <= now:
                         overdue[seat] = namespace, uid, pod

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from malleo.api.workload import Standing, WorkloadStatus
-from malleo.scheduling.cluster import Cluster
-from malleo.scheduling.topology import Topology
-from malleo.scheduling.workload import Reason, Wait
+from malleo.scheduling.model.workload import PendingReason, Reason
+from malleo.scheduling.placement.topology import Topology
+from malleo.scheduling.state.cluster import Cluster
 
 LONGEST_PAUSE = 360
 
@@ -49,7 +49,7 @@ class Record:
     def event(self, reason: str, message: str, warning: bool = False) -> None:
         self._event(reason, message, warning)
 
-    def wait(self, wait: Wait | None) -> None:
+    def wait(self, wait: PendingReason | None) -> None:
         if wait is not None:
             before = self._status.condition("Admitted")
             self.condition("Admitted", False, wait.reason, wait.message)
@@ -66,7 +66,7 @@ class Record:
         admitted = self._status.condition("Admitted")
         return admitted is not None and admitted.reason == Reason.WAITING_FOR_ROOM
 
-    def queue(self, name: str, trouble: Wait | None) -> None:
+    def queue(self, name: str, trouble: PendingReason | None) -> None:
         """A workload that runs outlives its Queue, so that has a condition of its own."""
         self._status.queue = name or None
         if trouble:
@@ -96,7 +96,7 @@ class Record:
         return self.back_off(first, self._status.setbacks)
 
 
-def is_warning(wait: Wait) -> bool:
+def is_warning(wait: PendingReason) -> bool:
     return wait.reason not in (Reason.WAITING_FOR_ROOM, Reason.SUSPENDED)
 
 

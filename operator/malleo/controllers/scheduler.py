@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from malleo.controllers import metrics
-from malleo.scheduling.decisions import Plan
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.plan import plan
-from malleo.scheduling.policy import Policy
+from malleo.scheduling.cycle.plan import plan
+from malleo.scheduling.cycle.state import Plan
+from malleo.scheduling.policies.interface import Policy
+from malleo.scheduling.state.ledger import Ledger
 
 
 class Scheduler:

@@ -18,12 +18,18 @@ from malleo.api.objects import (
 )
 from malleo.api.placing import TopologySpec
 from malleo.api.requests import amounts_of, is_sidecar, total_of
-from malleo.scheduling.budgets import Budget
-from malleo.scheduling.cluster import Node
-from malleo.scheduling.devices import GPU, WHOLE, Device, Label, Share
-from malleo.scheduling.queues import Queue
-from malleo.scheduling.quotas import Quota
-from malleo.scheduling.selectors import (
+from malleo.scheduling.fairshare.tree import Queue
+from malleo.scheduling.model.devices import GPU, WHOLE, Device, GpuFraction, Label
+from malleo.scheduling.model.pods import (
+    Contention,
+    HostPort,
+    PodInfo,
+    PodTemplateInfo,
+    PodTerm,
+    Preferences,
+    Spread,
+)
+from malleo.scheduling.model.selectors import (
     CORDON,
     NOTHING,
     Labels,
@@ -34,8 +40,10 @@ from malleo.scheduling.selectors import (
     Taint,
     Toleration,
 )
-from malleo.scheduling.shapes import Contention, Footprint, HostPort, PodTerm, Shape, Spread, Wishes
-from malleo.scheduling.topology import Topology
+from malleo.scheduling.placement.topology import Topology
+from malleo.scheduling.state.cluster import Node
+from malleo.scheduling.state.disruption_budgets import Budget
+from malleo.scheduling.state.resource_quotas import Quota
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -147,7 +155,7 @@ def volume_affinity(volume: Json) -> tuple[NodeSelector, ...]:
     return tuple(selectors)
 
 
-def footprint(pod: Json) -> Footprint:
+def footprint(pod: Json) -> PodInfo:
     meta, spec = pod["metadata"], pod["spec"]
     requests, limits = total_of(pod, "requests"), total_of(pod, "limits")
     charges = {"pods": 1, "count/pods": 1, **requests}
@@ -155,7 +163,7 @@ def footprint(pod: Json) -> Footprint:
     charges |= {f"limits.{name}": value for name, value in limits.items()}
     sidecars = [c for c in spec.get("initContainers") or () if is_sidecar(c)]
     share = _share(meta)
-    return Footprint(
+    return PodInfo(
         namespace=meta["namespace"],
         requests={**requests, "pods": 1} | ({GPU: share.time} if share else {}),
         labels=meta.get("labels", {}),
@@ -168,7 +176,7 @@ def footprint(pod: Json) -> Footprint:
     )
 
 
-def shape(pod: Json) -> Shape:
+def shape(pod: Json) -> PodTemplateInfo:
     spec = pod["spec"]
     selectors = []
     if wanted := spec.get("nodeSelector"):
@@ -177,7 +185,7 @@ def shape(pod: Json) -> Shape:
         selectors.append(only_node(name))
     if required := _required(spec, "nodeAffinity"):
         selectors.append(_node_selector(required))
-    return Shape(
+    return PodTemplateInfo(
         footprint=footprint(pod),
         node_affinity=tuple(selectors),
         tolerations=tuple(
@@ -188,7 +196,7 @@ def shape(pod: Json) -> Shape:
             )
             for rule in spec.get("tolerations") or ()
         ),
-        wishes=_wishes(pod),
+        preferences=_wishes(pod),
         affinity=_pod_terms(pod, "podAffinity"),
         spread=tuple(
             _spread(rule, pod["metadata"].get("labels", {}))
@@ -198,11 +206,11 @@ def shape(pod: Json) -> Shape:
     )
 
 
-def _wishes(pod: Json) -> Wishes:
+def _wishes(pod: Json) -> Preferences:
     def preferred(kind: str) -> list[Json]:
         return ((pod["spec"].get("affinity") or {}).get(kind) or {}).get(PREFERRED) or []
 
-    return Wishes(
+    return Preferences(
         nodes=tuple(
             (rule["weight"], _node_selector({"nodeSelectorTerms": [rule["preference"]]}))
             for rule in preferred("nodeAffinity")
@@ -233,7 +241,7 @@ def _names(pod: Json, annotation: str) -> frozenset[str]:
     return frozenset(text.replace(",", " ").split())
 
 
-def _share(meta: Json) -> Share | None:
+def _share(meta: Json) -> GpuFraction | None:
     annotations = meta.get("annotations") or {}
     try:
         gpu = Gpu.from_annotations(annotations) if REQUEST_ANNOTATION in annotations else None
@@ -245,7 +253,7 @@ def _share(meta: Json) -> Share | None:
     def scoped(label: str | None) -> Label | None:
         return (meta["namespace"], label) if label else None
 
-    return Share(
+    return GpuFraction(
         time=round(gpu.request * WHOLE),
         memory=gpu.memory_bytes,
         models=frozenset(gpu.model or ()),

@@ -9,8 +9,8 @@ from malleo.api.quantity import amount
 from malleo.controllers.translate import timestamp
 from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import NODE_METRICS
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.shapes import Amounts
+from malleo.scheduling.model.pods import Amounts
+from malleo.scheduling.state.ledger import Ledger
 
 log = logging.getLogger(__name__)
 

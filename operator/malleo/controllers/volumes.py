@@ -7,7 +7,7 @@ from malleo.api.objects import Json
 from malleo.api.quantity import amount
 from malleo.controllers import translate
 from malleo.controllers.mirror import Mirror
-from malleo.scheduling.selectors import NodeSelector, NodeTerm, Requirement, Selector
+from malleo.scheduling.model.selectors import NodeSelector, NodeTerm, Requirement, Selector
 
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"

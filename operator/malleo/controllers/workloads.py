@@ -19,9 +19,9 @@ from malleo.controllers.reclaiming import Reclaiming
 from malleo.controllers.reconciler import Reconciler
 from malleo.controllers.sharepod.registry import Shares
 from malleo.kube.resources import Resource
-from malleo.scheduling.blame import Unplannable
-from malleo.scheduling.decisions import Plan
-from malleo.scheduling.workload import Workload
+from malleo.scheduling.cycle.blame import Unplannable
+from malleo.scheduling.cycle.state import Plan
+from malleo.scheduling.model.workload import Workload
 
 ENROLMENT_SECONDS = 10
 """How long a slow admission webhook can hold up the first plan. Every pod is counted meanwhile."""

@@ -13,7 +13,7 @@ from malleo.api.gpu import (
 from malleo.api.objects import GROUP, Json
 from malleo.runtimes.job import Pod, append
 from malleo.runtimes.runtime import Delivery, Installation, InvalidTemplate
-from malleo.scheduling.devices import HOLDER, WHOLE_GPU
+from malleo.scheduling.model.devices import HOLDER, WHOLE_GPU
 
 NAME = "malleo-gpu"
 DIRECTORY = "/malleo/gpu"

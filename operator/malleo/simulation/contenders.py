@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from malleo.scheduling.policies.default import Default
+from malleo.scheduling.policies.interface import Policy, ReservationTerms
 from malleo.scheduling.policies.paper import Paper
-from malleo.scheduling.policy import GuardTerms, Policy
 from malleo.simulation.jobs import Job
 
 Bounds = Callable[[Job], tuple[int, int]]
@@ -30,7 +30,7 @@ class Contender:
 
 
 def contenders(starvation_seconds: float = 300) -> dict[str, Contender]:
-    head_of_line = GuardTerms(patience=0, allowance=1, most=1)
+    head_of_line = ReservationTerms(patience=0, allowance=1, most=1)
     return {
         "default": Contender(Default(starvation_seconds)),
         "paper": Contender(Paper()),

@@ -14,14 +14,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
-from malleo.scheduling.cluster import Node
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.plan import plan
+from malleo.scheduling.cycle.plan import plan
+from malleo.scheduling.model.workload import Workload, WorkloadSpec
+from malleo.scheduling.partitions.ownership import NodeOwnership, home_of
+from malleo.scheduling.partitions.remote_workloads import RemoteWorkload, RemoteWorkloads
+from malleo.scheduling.partitions.stealing import Moves, NodeStealing
 from malleo.scheduling.policies.default import Default
-from malleo.scheduling.shadows import Shadows, Sketch
-from malleo.scheduling.territory import Moves, Territory
-from malleo.scheduling.titles import Title, home_of
-from malleo.scheduling.workload import Demand, Workload
+from malleo.scheduling.state.cluster import Node
+from malleo.scheduling.state.ledger import Ledger
 from malleo.simulation.replay import CORE, worker
 
 Step = Callable[[], object]
@@ -57,7 +57,7 @@ class Federation:
         self.costs = costs
         self.now = 0.0
         self.swaps = 0
-        self.titles: dict[str, tuple[int, Title]] = {}
+        self.titles: dict[str, tuple[int, NodeOwnership]] = {}
         self._slots = slots
         self._used = {f"node-{number}": 0 for number in range(nodes)}
         self._server_free_at = 0.0
@@ -82,7 +82,7 @@ class Federation:
     def at(self, when: float, step: Step) -> None:
         heapq.heappush(self._events, (when, next(self._numbers), step))
 
-    def swap(self, node: str, seen: int, title: Title) -> None:
+    def swap(self, node: str, seen: int, title: NodeOwnership) -> None:
         self.swaps += 1
         if self.titles.get(node, (0,))[0] == seen:
             self.titles[node] = seen + 1, title
@@ -122,8 +122,8 @@ class Controller:
         self._ledger = Ledger()
         for node in nodes:
             self._ledger.set_node(node)
-        self.territory = Territory(self._ledger, among, frozenset([number]))
-        self._shadows = Shadows(self._ledger, self.territory)
+        self.territory = NodeStealing(self._ledger, among, frozenset([number]))
+        self._shadows = RemoteWorkloads(self._ledger, self.territory)
         self._policy = self.territory.adapt(Default()) if among > 1 else Default()
         if self._policy.guard and not central:
             self._policy.guard = replace(self._policy.guard, eager=False)
@@ -139,7 +139,9 @@ class Controller:
 
     def warm_up(self) -> None:
         """A controller that has been running has scored the nodes."""
-        self._ledger.submit(trial := Workload("", "", 0, Demand(worker(1), (1,), elastic=False)))
+        self._ledger.submit(
+            trial := Workload("", "", 0, WorkloadSpec(worker(1), (1,), elastic=False))
+        )
         plan(self._ledger, 0, self._policy)
         self._ledger.withdraw(trial, None)
 
@@ -152,7 +154,7 @@ class Controller:
         self._gangs[gang.name] = gang
         self._ledger.submit(Workload(gang.name, gang.name, gang.submit, _demand(gang)))
 
-    def see_title(self, node: str, version: int, title: Title) -> None:
+    def see_title(self, node: str, version: int, title: NodeOwnership) -> None:
         self._versions[node] = version
         self.territory.see(node, title)
 
@@ -203,13 +205,13 @@ class Controller:
         self._spent += cost
         self._world.at(self._world.now + self._spent, partial(write, *arguments))
 
-    def _decide(self, now: float) -> tuple[list[Workload], dict[str, Title], float]:
+    def _decide(self, now: float) -> tuple[list[Workload], dict[str, NodeOwnership], float]:
         ledger, firm = self._ledger, list[Workload]()
         while self._central and ledger.agenda.waiting and self._unsketched:
             name, gang = self._unsketched.popitem()
             pods = tuple((member, f"{name}/{member}") for member in range(gang.size))
             self._shadows.set(
-                name, Sketch(name, gang.submit, _demand(gang), pods, gang.start, None)
+                name, RemoteWorkload(name, gang.submit, _demand(gang), pods, gang.start, None)
             )
         if ledger.needs_plan or self._plan_at <= now:
             decided = plan(ledger, now, self._policy, explain=False)
@@ -221,5 +223,5 @@ class Controller:
         return firm + moves.firm, moves.swaps, min(self._plan_at, moves.again_at)
 
 
-def _demand(gang: Gang) -> Demand:
-    return Demand(worker(1), (gang.size,), elastic=False, estimate=min(gang.seconds, 1e9))
+def _demand(gang: Gang) -> WorkloadSpec:
+    return WorkloadSpec(worker(1), (gang.size,), elastic=False, estimate=min(gang.seconds, 1e9))

@@ -4,15 +4,15 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from malleo.scheduling.cluster import Node, Seat
-from malleo.scheduling.devices import WHOLE, WHOLE_GPU, Device
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.mix import Appetite
-from malleo.scheduling.plan import plan
-from malleo.scheduling.policy import Policy
-from malleo.scheduling.selectors import Labels
-from malleo.scheduling.shapes import Shape
-from malleo.scheduling.workload import Demand, Workload
+from malleo.scheduling.cycle.plan import plan
+from malleo.scheduling.model.devices import WHOLE, WHOLE_GPU, Device
+from malleo.scheduling.model.pods import PodTemplateInfo
+from malleo.scheduling.model.selectors import Labels
+from malleo.scheduling.model.workload import Workload, WorkloadSpec
+from malleo.scheduling.policies.interface import Policy
+from malleo.scheduling.state.cluster import Allocation, Node
+from malleo.scheduling.state.gpu_demand import GpuPodSize
+from malleo.scheduling.state.ledger import Ledger
 from malleo.simulation.jobs import BadInput
 
 PODS_PER_NODE = 1000
@@ -22,11 +22,11 @@ MOST_ARRIVALS = 2_000_000
 @dataclass(frozen=True, slots=True)
 class Pod:
     name: str
-    shape: Shape
+    shape: PodTemplateInfo
 
     @property
     def gpu(self) -> int:
-        return Appetite.of(self.shape.footprint.requests).gpu
+        return GpuPodSize.of(self.shape.footprint.requests).gpu
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ def arrivals(
 
 def pack(
     pods: Iterable[Pod], machines: Iterable[Machine], policy: Policy
-) -> Iterator[tuple[Pod, Seat | None]]:
+) -> Iterator[tuple[Pod, Allocation | None]]:
     """On nodes with a device plugin. A pod that does not fit is dropped."""
     ledger = Ledger()
     for machine in machines:
@@ -74,7 +74,7 @@ def pack(
         ledger.set_gpus(machine.name, machine.gpus)
         ledger.set_node(Node(machine.name, room, machine.labels))
     for number, pod in enumerate(pods):
-        workload = Workload(str(number), pod.name, 0, Demand(pod.shape, (1,), elastic=False))
+        workload = Workload(str(number), pod.name, 0, WorkloadSpec(pod.shape, (1,), elastic=False))
         ledger.submit(workload)
         plan(ledger, 0, policy, explain=False)
         yield pod, workload.seats.get(0)

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
 
-from malleo.scheduling.cluster import Node
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.plan import plan
-from malleo.scheduling.shapes import Footprint, Shape
-from malleo.scheduling.workload import Demand, Workload
+from malleo.scheduling.cycle.plan import plan
+from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo
+from malleo.scheduling.model.workload import Workload, WorkloadSpec
+from malleo.scheduling.state.cluster import Node
+from malleo.scheduling.state.ledger import Ledger
 from malleo.simulation.contenders import Contender
 from malleo.simulation.jobs import Job, Trace
 
@@ -110,9 +110,9 @@ class Replay:
             return math.inf
         return self.arrivals[0][1].job.submit
 
-    def demand(self, job: Job) -> Demand:
+    def demand(self, job: Job) -> WorkloadSpec:
         least, most = self.contender.bounds(job)
-        return Demand(
+        return WorkloadSpec(
             worker=worker(least if least == most else 1),
             sizes=(1,) if least == most else range(least, most + 1),
             priority=job.priority if self.contender.sees_priorities else 0,
@@ -173,8 +173,8 @@ class Replay:
 
 
 @cache
-def worker(slots: int) -> Shape:
-    return Shape(Footprint("default", {"cpu": slots * CORE}))
+def worker(slots: int) -> PodTemplateInfo:
+    return PodTemplateInfo(PodInfo("default", {"cpu": slots * CORE}))
 
 
 def _slowdown(job: Job, slots: int) -> float:

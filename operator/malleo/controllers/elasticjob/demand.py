@@ -12,8 +12,8 @@ from malleo.kube.client import ApiError
 from malleo.runtimes import gpu
 from malleo.runtimes.job import LAUNCHER
 from malleo.runtimes.runtime import InvalidTemplate, Runtime
-from malleo.scheduling.shapes import Shape
-from malleo.scheduling.workload import Demand, Reason, Wait
+from malleo.scheduling.model.pods import PodTemplateInfo
+from malleo.scheduling.model.workload import PendingReason, Reason, WorkloadSpec
 
 LONGEST_GAP_IN_QUEUE = 3600
 """An endless gap would keep borrowed room for good."""
@@ -32,10 +32,10 @@ _EDITABLE = {
 
 @dataclass
 class Assessment:
-    demand: Demand | None = None
-    obstacle: Wait | None = None
+    demand: WorkloadSpec | None = None
+    obstacle: PendingReason | None = None
     """It keeps the job from starting, but never stops one that runs."""
-    no_queue: Wait | None = None
+    no_queue: PendingReason | None = None
     exact: bool = True
     """False if a shape is only an estimate."""
     delegated: set[str] = field(default_factory=set)
@@ -69,9 +69,9 @@ class _Assessor:
             worker = await self.shape(0)
             fixed = (await self.shape(LAUNCHER),) if spec.launcher else ()
         except InvalidTemplate as error:
-            self.object(Wait(Reason.INVALID_TEMPLATE, str(error)))
+            self.object(PendingReason(Reason.INVALID_TEMPLATE, str(error)))
             return self.result
-        self.result.demand = Demand(
+        self.result.demand = WorkloadSpec(
             worker=worker,
             fixed=fixed,
             sizes=spec.sizes,
@@ -88,10 +88,10 @@ class _Assessor:
         )
         return self.result
 
-    def object(self, obstacle: Wait | None) -> None:
+    def object(self, obstacle: PendingReason | None) -> None:
         self.result.obstacle = self.result.obstacle or obstacle
 
-    async def shape(self, member: int) -> Shape:
+    async def shape(self, member: int) -> PodTemplateInfo:
         role = role_of(member)
         try:
             rehearsal = await self.true_pod(member)
@@ -132,6 +132,8 @@ class _Assessor:
             return await self.dry_runs.admitted(key, build)
         except ApiError as error:
             if not exceeds_quota(error):
-                self.object(Wait(Reason.INVALID_TEMPLATE, f"{role_of(member)}.template: {error}"))
+                self.object(
+                    PendingReason(Reason.INVALID_TEMPLATE, f"{role_of(member)}.template: {error}")
+                )
             self.result.exact = False
             return Rehearsal(estimate(build(), limit_ranges))

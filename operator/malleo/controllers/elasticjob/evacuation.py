@@ -11,10 +11,10 @@ from malleo.controllers.elasticjob.gang import Gang
 from malleo.controllers.jobpods import State
 from malleo.controllers.record import Record
 from malleo.runtimes.runtime import Runtime
-from malleo.scheduling.cluster import Cluster
-from malleo.scheduling.rooms import has_room
-from malleo.scheduling.selectors import CORDON
-from malleo.scheduling.waiting import listed
+from malleo.scheduling.cycle.diagnosis import listed
+from malleo.scheduling.model.selectors import CORDON
+from malleo.scheduling.placement.node_index import has_room
+from malleo.scheduling.state.cluster import Cluster
 
 CORDON_SECONDS = 5
 """An upgrade cordons every node, and the room on the last ones only seems to be spare."""

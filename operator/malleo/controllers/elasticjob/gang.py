@@ -18,11 +18,11 @@ from malleo.controllers.record import (
 )
 from malleo.runtimes.job import LAUNCHER, Job
 from malleo.runtimes.protocol import SILENCE
-from malleo.scheduling.cluster import Seat
-from malleo.scheduling.fit import has_lost_its_node
-from malleo.scheduling.guarantees import reclaimed
-from malleo.scheduling.waiting import FOR_HOLDER
-from malleo.scheduling.workload import Reason, Wait, Workload
+from malleo.scheduling.cycle.diagnosis import FOR_HOLDER
+from malleo.scheduling.model.workload import PendingReason, Reason, Workload
+from malleo.scheduling.placement.filters import has_lost_its_node
+from malleo.scheduling.preemption.overdue import reclaimed
+from malleo.scheduling.state.cluster import Allocation
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +137,9 @@ class Gang:
             elif casualty := self._misfortune(pod, seat, leaving_too):
                 yield casualty
 
-    def _misfortune(self, pod: JobPod, seat: Seat | None, leaving_too: bool) -> Casualty | None:
+    def _misfortune(
+        self, pod: JobPod, seat: Allocation | None, leaving_too: bool
+    ) -> Casualty | None:
         member, cluster = pod.member, self._ledger.cluster
         # Behind a launcher, a worker has no business ending at all.
         if pod.state is State.SUCCEEDED and (member == LAUNCHER or not self._job.spec.launcher):
@@ -155,7 +157,7 @@ class Gang:
         ended = pod.state in (State.LOST, State.FAILED, State.SUCCEEDED)
         return Casualty.of(pod) if ended or (pod.state is State.LEAVING and leaving_too) else None
 
-    def setback(self, size: int, refusal: Wait | None, record: Record) -> Setback | None:
+    def setback(self, size: int, refusal: PendingReason | None, record: Record) -> Setback | None:
         if refusal:
             return Setback(refusal.reason, refusal.message, AFTER_REFUSAL)
         if (wait := self.workload.wait) and wait.reason is not Reason.WAITING_FOR_ROOM:

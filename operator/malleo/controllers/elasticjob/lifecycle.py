@@ -27,8 +27,8 @@ from malleo.controllers.record import (
     RECHECK_SECONDS,
     workers,
 )
-from malleo.scheduling.waiting import FOR_TITLES
-from malleo.scheduling.workload import Demand, Reason, Wait, Workload
+from malleo.scheduling.cycle.diagnosis import FOR_TITLES
+from malleo.scheduling.model.workload import PendingReason, Reason, Workload, WorkloadSpec
 
 USUAL_START_SECONDS = 10
 """Until then, which pod is the slowest is not worth a write."""
@@ -86,16 +86,16 @@ class Lifecycle(Transitions):
         else:
             self.record.wait(workload.wait)
 
-    def _asking(self, demand: Demand) -> Demand:
+    def _asking(self, demand: WorkloadSpec) -> WorkloadSpec:
         return replace(demand, replaces=True) if self.status.restarting else demand
 
-    def _keep_its_place(self, demand: Demand) -> None:
+    def _keep_its_place(self, demand: WorkloadSpec) -> None:
         """After a disruption, the room that its old pods leave must not all go to others."""
         if self.pods:
             self.record.passed(self.record.now, RECHECK_SECONDS)  # their nodes may die
         if self.record.passed(self.status.retry_time):  # else the condition says what went wrong
             self.record.wait(
-                Wait(Reason.WAITING_FOR_MEMBERS, "an earlier run's pods have yet to go")
+                PendingReason(Reason.WAITING_FOR_MEMBERS, "an earlier run's pods have yet to go")
             )
         claim = replace(demand, sizes=demand.sizes[:1], replaces=True, may_displace=False)
         if not self.status.restarting or not self.record.passed(
@@ -231,7 +231,7 @@ class Lifecycle(Transitions):
         else:
             self.restart("PodLoss", move.why)
 
-    def _within_guarantee(self, demand: Demand) -> Demand:
+    def _within_guarantee(self, demand: WorkloadSpec) -> WorkloadSpec:
         """Raising the minimum of a job that has borrowed room must not make that room its own."""
         firm = self.status.firm_replicas or demand.minimum
         if demand.elastic and not demand.preemptible and firm < demand.minimum:

@@ -15,8 +15,8 @@ from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import PODS
 from malleo.kube.watch import Watch
 from malleo.runtimes.job import DO_NOT_DISRUPT, Job, mark_run
-from malleo.scheduling.cluster import Seat
-from malleo.scheduling.workload import Reason, Wait
+from malleo.scheduling.model.workload import PendingReason, Reason
+from malleo.scheduling.state.cluster import Allocation
 
 QUOTA_LAG_SECONDS = 5
 """A quota's status goes on counting deleted pods for a moment."""
@@ -29,7 +29,7 @@ _KINDS = {
 
 
 class NotCreated(Refused):
-    def __init__(self, wait: Wait) -> None:
+    def __init__(self, wait: PendingReason) -> None:
         super().__init__(wait.message)
         self.wait = wait
 
@@ -51,7 +51,9 @@ class Owned:
             raise
         self.has_companions, self.companions_refused = True, False
 
-    async def create_pod(self, job: Job, pod: Json, run: int, seat: Seat, binding: Binding) -> None:
+    async def create_pod(
+        self, job: Job, pod: Json, run: int, seat: Allocation, binding: Binding
+    ) -> None:
         name = pod["metadata"]["name"]
         mark_run(pod, run)
         assert seat.node is not None
@@ -116,10 +118,10 @@ class Owned:
             if time.monotonic() < self._over_quota_since + QUOTA_LAG_SECONDS:
                 return error
             self._over_quota_since = None
-            return NotCreated(Wait(Reason.QUOTA_EXCEEDED, str(error)))
+            return NotCreated(PendingReason(Reason.QUOTA_EXCEEDED, str(error)))
         if error.transient or error.reason == "AlreadyExists":
             return error
-        return NotCreated(Wait(Reason.INVALID_TEMPLATE, str(error)))
+        return NotCreated(PendingReason(Reason.INVALID_TEMPLATE, str(error)))
 
 
 def _require_owner(job: Job, kind: str, stored: Json) -> None:

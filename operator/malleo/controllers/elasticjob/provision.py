@@ -8,9 +8,9 @@ from malleo.controllers.placeholders import MOST, Stencil, Wanted, lacks_nodes
 from malleo.runtimes import gpu
 from malleo.runtimes.job import LAUNCHER
 from malleo.runtimes.runtime import Runtime
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.placement import affordable
-from malleo.scheduling.workload import Workload
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.placement.gang import affordable
+from malleo.scheduling.state.ledger import Ledger
 
 
 def unmet(provision: str, ledger: Ledger, workload: Workload | None) -> list[int]:

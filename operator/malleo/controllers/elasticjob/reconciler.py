@@ -34,9 +34,9 @@ from malleo.runtimes.job import LAUNCHER, Job
 from malleo.runtimes.link import Link
 from malleo.runtimes.protocol import Request
 from malleo.runtimes.runtime import Runtime
-from malleo.scheduling.cluster import Seat
-from malleo.scheduling.sharing import memory_of
-from malleo.scheduling.workload import Wait
+from malleo.scheduling.devices.shared_gpu import memory_of
+from malleo.scheduling.model.workload import PendingReason
+from malleo.scheduling.state.cluster import Allocation
 
 
 class JobReconciler(Reconciler):
@@ -50,7 +50,7 @@ class JobReconciler(Reconciler):
         self._submitted = arrival(obj)
         self._owned = Owned(context.kube, context.mirror.pods)
         self._assessment = Assessment()
-        self._refusal: Wait | None = None
+        self._refusal: PendingReason | None = None
         self._link: Link | None = None
         self._doubts = 0
         self._doubted_until = 0.0
@@ -168,7 +168,7 @@ class JobReconciler(Reconciler):
         if self._doubted_until < math.inf:
             self.wake(max(self._doubted_until - time.time(), 0.001))
 
-    async def _try_companions(self, runtime: Runtime) -> Wait | None:
+    async def _try_companions(self, runtime: Runtime) -> PendingReason | None:
         """If they were refused once, they must exist before the job takes room again."""
         if self._owned.companions_refused and self.status.phase is Phase.PENDING:
             try:
@@ -181,7 +181,7 @@ class JobReconciler(Reconciler):
     def _pods(self) -> list[JobPod]:
         return list(self._context.mirror.job_pods.of((self.job.namespace, self.job.name)).values())
 
-    def _planned(self, gang: Gang) -> dict[int, Seat]:
+    def _planned(self, gang: Gang) -> dict[int, Allocation]:
         """A pod that is being replaced keeps its name until it has gone."""
         if gang.workload.awaits_holder or gang.workload.tentative:
             return {}
@@ -191,14 +191,14 @@ class JobReconciler(Reconciler):
             if seat.pod is None and member < self.status.target_replicas and member not in gang.pods
         }
 
-    async def _create(self, runtime: Runtime, planned: dict[int, Seat]) -> None:
+    async def _create(self, runtime: Runtime, planned: dict[int, Allocation]) -> None:
         job, owned, status = runtime.job, self._owned, self.status
 
         def binding(member: int) -> Binding:
             delegated = role_of(member) in self._assessment.delegated
             return Binding.DELEGATED if delegated else self._context.binding
 
-        def pod(member: int, seat: Seat) -> Json:
+        def pod(member: int, seat: Allocation) -> Json:
             built = runtime.pod(member, status.target_replicas)
             if seat.device:
                 memory = memory_of(self._context.ledger.cluster, seat)

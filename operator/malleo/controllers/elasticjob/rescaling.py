@@ -15,8 +15,8 @@ from malleo.controllers import metrics
 from malleo.controllers.elasticjob.gang import Gang, Setback
 from malleo.controllers.record import AFTER_LOSS, AFTER_STALL, RECHECK_SECONDS, Record, workers
 from malleo.runtimes.protocol import Report
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.workload import Reason, Wait
+from malleo.scheduling.model.workload import PendingReason, Reason
+from malleo.scheduling.state.ledger import Ledger
 
 MOST_STAGES = 10
 
@@ -74,7 +74,7 @@ class Rescaling:
         self._gang.workload.settled_at = None
         self._record.event(_direction(status.rescale), _describe(status.rescale))
 
-    def advance(self, rescale: Rescale, refusal: Wait | None) -> bool:
+    def advance(self, rescale: Rescale, refusal: PendingReason | None) -> bool:
         """Whether it is over."""
         record, size = self._record, self._status.target_replicas
         message = _describe(rescale)
@@ -93,7 +93,7 @@ class Rescaling:
         record.condition("Rescaling", True, _direction(rescale), message)
         return False
 
-    def _confirm(self, rescale: Rescale, refusal: Wait | None) -> str | None:
+    def _confirm(self, rescale: Rescale, refusal: PendingReason | None) -> str | None:
         """Notes the application's confirmation, or says what that waits for."""
         record, status, application = self._record, self._status, self._application
         size = status.target_replicas
@@ -138,7 +138,7 @@ class Rescaling:
         self._record.condition("Rescalable", False, reason, message)
         self._ledger.amend(workload, replace(workload.demand, elastic=False))
 
-    def _growth_setback(self, rescale: Rescale, refusal: Wait | None) -> Setback | None:
+    def _growth_setback(self, rescale: Rescale, refusal: PendingReason | None) -> Setback | None:
         size, timeout = rescale.to_replicas, self._spec.start_timeout_seconds
         for casualty in self._gang.casualties(size) if self._spec.launcher else ():
             return Setback(Reason.WAITING_FOR_MEMBERS, casualty.story, AFTER_LOSS)

@@ -19,7 +19,13 @@ from malleo.controllers.record import (
     workers,
 )
 from malleo.runtimes.runtime import Runtime
-from malleo.scheduling.workload import Demand, Promise, Reason, Wait, Workload
+from malleo.scheduling.model.workload import (
+    Nomination,
+    PendingReason,
+    Reason,
+    Workload,
+    WorkloadSpec,
+)
 
 RESCALES_TIMED = 3
 
@@ -33,7 +39,7 @@ class Transitions:
     pods: list[JobPod]
     """The job's own, of any run, and those of an earlier job of its name."""
     application: Application
-    refusal: Wait | None
+    refusal: PendingReason | None
     """Why the API server would not create one of its objects."""
     context: Context
     record: Record
@@ -55,10 +61,10 @@ class Transitions:
             return None
         return Gang(self.job, self._current_pods(), self.context, workload, self.record)
 
-    def submit(self, demand: Demand) -> None:
+    def submit(self, demand: WorkloadSpec) -> None:
         self.withdraw()
         workload = Workload(self.job.uid, self._name, self.submitted, demand)
-        workload.promise = Promise() if self.record.was_owed_room else None
+        workload.promise = Nomination() if self.record.was_owed_room else None
         self.ledger.submit(workload)
 
     def admit(self, workload: Workload) -> None:
@@ -113,7 +119,7 @@ class Transitions:
     def retry(self, setback: Setback) -> None:
         pause = self.record.setback(setback.pause)
         message = f"{setback.message}; its room is given back, and asked for again in {pause:g} s"
-        self.give_back(Wait(setback.reason, message))
+        self.give_back(PendingReason(setback.reason, message))
 
     def restart(self, cause: RestartCause, story: str) -> None:
         """Through no fault of the program's."""
@@ -151,14 +157,16 @@ class Transitions:
         if newcomer is None:
             self.suspend()
         elif self.count_restart("Preemption", f"it was evicted for {newcomer}"):
-            self.give_back(Wait(Reason.RESERVED_FOR_OTHER, f"it was evicted for {newcomer}"))
+            self.give_back(
+                PendingReason(Reason.RESERVED_FOR_OTHER, f"it was evicted for {newcomer}")
+            )
 
     def suspend(self) -> None:
-        self.give_back(Wait(Reason.SUSPENDED, "spec.suspend is true"))
+        self.give_back(PendingReason(Reason.SUSPENDED, "spec.suspend is true"))
         self.status.phase = Phase.SUSPENDED
         self.status.start_time = self.status.retry_time = self.status.restarting = None
 
-    def give_back(self, wait: Wait) -> None:
+    def give_back(self, wait: PendingReason) -> None:
         if self.status.phase.holds_room:
             self._stop(wait.reason, wait.message)
             self.status.run += 1

@@ -4,7 +4,7 @@ from malleo.controllers.elasticjob.gang import Gang, is_stranded
 from malleo.controllers.elasticjob.lifecycle import Lifecycle
 from malleo.controllers.jobpods import JobPod, State
 from malleo.runtimes.job import DO_NOT_DISRUPT, LAUNCHER
-from malleo.scheduling.selectors import CORDON
+from malleo.scheduling.model.selectors import CORDON
 
 BRIEF_GRACE_SECONDS = 2
 

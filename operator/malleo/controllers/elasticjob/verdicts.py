@@ -10,8 +10,8 @@ from malleo.controllers.elasticjob.transitions import Transitions
 from malleo.controllers.jobpods import State
 from malleo.controllers.record import AFTER_LOSS, RECHECK_SECONDS, Record, workers
 from malleo.runtimes.job import LAUNCHER
-from malleo.scheduling.growth import GROWTH_PATIENCE
-from malleo.scheduling.workload import Reason, Wait
+from malleo.scheduling.cycle.actions.grow import GROWTH_PATIENCE
+from malleo.scheduling.model.workload import PendingReason, Reason
 
 INQUEST_SECONDS = 120
 """Kubernetes notices within a minute that a node has died."""
@@ -39,7 +39,7 @@ def judge_launched(job: Transitions, gang: Gang) -> None:
         job.finish(Phase.SUCCEEDED, "Completed", ending.story)
     elif ending.cause in ("Failure", "Silence"):
         if retry := job.count_failure(ending.cause, ending.story):
-            job.give_back(Wait(Reason.WAITING_FOR_MEMBERS, retry))
+            job.give_back(PendingReason(Reason.WAITING_FOR_MEMBERS, retry))
     else:  # a launcher that is evicted saves on its own, and ends before it can report that
         rescale = status.rescale
         planned = rescale is not None and rescale.cause == "Evacuate" and rescale.stops
@@ -80,7 +80,7 @@ def judge_plain(job: Transitions, gang: Gang) -> None:
             return
     if _loses_leader(job, (casualty.member for casualty in casualties)):
         status.restarting = bool(lost) or None
-        job.give_back(Wait(Reason.WAITING_FOR_MEMBERS, casualties[0].story))
+        job.give_back(PendingReason(Reason.WAITING_FOR_MEMBERS, casualties[0].story))
     elif casualties and job.record.passed(status.retry_time):
         gang.release((casualty.member for casualty in casualties), job.record.now)
 

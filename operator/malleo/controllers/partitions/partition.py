@@ -22,10 +22,15 @@ from malleo.controllers.partitions.records import Records
 from malleo.controllers.partitions.routing import Routing, gang_of
 from malleo.controllers.record import LEAVING_SECONDS
 from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, Resource
-from malleo.scheduling.decisions import Plan
-from malleo.scheduling.shadows import Plea, Shadows, Sketch, heed
-from malleo.scheduling.territory import Territory
-from malleo.scheduling.workload import Workload
+from malleo.scheduling.cycle.state import Plan
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.partitions.remote_workloads import (
+    PreemptionRequest,
+    RemoteWorkload,
+    RemoteWorkloads,
+    heed,
+)
+from malleo.scheduling.partitions.stealing import NodeStealing
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +44,12 @@ class Partition:
     ) -> None:
         self.wake: Callable[[Workload], None] = lambda workload: None
         self.routing = Routing(context.ledger, count, own)
-        self.territory = Territory(context.ledger, count, own)
+        self.territory = NodeStealing(context.ledger, count, own)
         self._due = asyncio.Event()
         self.records = Records(context, self.territory, count, self._due.set, self._pleaded)
         self._context = context
         self._restart = restart
-        self._shadows = Shadows(context.ledger, self.territory)
+        self._shadows = RemoteWorkloads(context.ledger, self.territory)
         self._jobs: dict[NameKey, Json] = {}
         self._gangs: dict[GangKey, Json] = {}
         self._grouped: dict[GangKey, dict[str, Json]] = {}
@@ -156,7 +161,7 @@ class Partition:
             self._shade(key.uid, partial(sketches.of_gang, key, self._gangs.get(key)))
         self._stale_jobs, self._stale_gangs, self._sketched_at = set(), set(), now
 
-    def _shade(self, uid: str, draw: Callable[[Context], Sketch | None]) -> None:
+    def _shade(self, uid: str, draw: Callable[[Context], RemoteWorkload | None]) -> None:
         """Without a sketch, a workload's pods still hold their room."""
         try:
             sketch = None if uid in self._context.aside.planner_faults else draw(self._context)
@@ -177,7 +182,7 @@ class Partition:
             self._jobs[key] = obj
             self.job_changed(key)
 
-    def _pleaded(self, plea: Plea) -> None:
+    def _pleaded(self, plea: PreemptionRequest) -> None:
         if victim := heed(self._context.ledger, plea, time.time()):
             self.wake(victim)
             self._context.ledger_changed()

@@ -19,9 +19,9 @@ from malleo.controllers.partitions.membership import COUNT_LABEL, FIRST, RECORD_
 from malleo.kube.client import ApiError
 from malleo.kube.resources import LEASES
 from malleo.kube.watch import Watch
-from malleo.scheduling.shadows import Plea
-from malleo.scheduling.territory import Territory
-from malleo.scheduling.titles import Bid, Precedence, Title
+from malleo.scheduling.partitions.ownership import Bid, NodeOwnership, Precedence
+from malleo.scheduling.partitions.remote_workloads import PreemptionRequest
+from malleo.scheduling.partitions.stealing import NodeStealing
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,12 @@ class Records:
     def __init__(
         self,
         context: Context,
-        territory: Territory,
+        territory: NodeStealing,
         partitions: int,
         changed: Callable[[], None],
-        pleaded: Callable[[Plea], None],
+        pleaded: Callable[[PreemptionRequest], None],
     ) -> None:
-        self.arriving: dict[str, Title] = {}
+        self.arriving: dict[str, NodeOwnership] = {}
         """The titles whose pods the watch has yet to show."""
         self._kube = context.kube
         self._pods = context.mirror.pods
@@ -60,7 +60,7 @@ class Records:
             if self._pods.has_reached(self._stored[node][1]):
                 self._territory.see(node, self.arriving.pop(node))
 
-    async def swap(self, node: str, title: Title) -> None:
+    async def swap(self, node: str, title: NodeOwnership) -> None:
         """Whether it held or another's did, the watch will tell."""
         name = f"{FIRST}-{self._partitions}-{node[:200].rstrip('.-')}-{crc32(node.encode()):08x}"
         meta, pods = self._stored.get(node, ({}, 0))
@@ -87,7 +87,7 @@ class Records:
             with suppress(ApiError):
                 await self._kube.delete(LEASES, self._namespace, meta["name"], meta["uid"])
 
-    async def plead(self, plea: Plea) -> None:
+    async def plead(self, plea: PreemptionRequest) -> None:
         """It is a message: the watches show it, so it need not stay."""
         lease = self._lease("plea", asdict(plea))
         lease["metadata"]["generateName"] = f"{FIRST}-plea-"
@@ -110,10 +110,10 @@ class Records:
         content = orjson.loads(meta["annotations"][CONTENT])
         if meta["labels"][RECORD_LABEL] == "plea":
             if self.watch.synced.is_set():  # else its sender died before it could delete it
-                self._pleaded(Plea(**content))
+                self._pleaded(PreemptionRequest(**content))
             return
         node, bid = content["node"], content["bid"]
-        title = Title(content["holder"], bid and Bid(Precedence(*bid[0]), bid[1]))
+        title = NodeOwnership(content["holder"], bid and Bid(Precedence(*bid[0]), bid[1]))
         self._nodes[meta["name"]] = node
         kept = {key: meta[key] for key in ("name", "uid", "resourceVersion")}
         self._stored[node], self.arriving[node] = (kept, content["pods"]), title

@@ -7,8 +7,8 @@ shares are decided on one account.
 from malleo.api.objects import GROUP_LABEL, Json
 from malleo.controllers.members import GangKey
 from malleo.kube.resources import POD_GROUPS, SHARE_PODS, Resource
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.titles import home_of
+from malleo.scheduling.partitions.ownership import home_of
+from malleo.scheduling.state.ledger import Ledger
 
 
 def gang_of(resource: Resource, obj: Json) -> GangKey | None:

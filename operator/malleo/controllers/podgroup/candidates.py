@@ -7,19 +7,19 @@ from malleo.controllers import lookups
 from malleo.controllers.members import Member
 from malleo.controllers.mirror import Mirror
 from malleo.controllers.podgroup.seating import Request
-from malleo.scheduling.fit import unsuitable
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.queues import weigh
-from malleo.scheduling.shapes import Shape
-from malleo.scheduling.workload import Demand, Reason, Wait
+from malleo.scheduling.fairshare.tree import weigh
+from malleo.scheduling.model.pods import PodTemplateInfo
+from malleo.scheduling.model.workload import PendingReason, Reason, WorkloadSpec
+from malleo.scheduling.placement.filters import unsuitable
+from malleo.scheduling.state.ledger import Ledger
 
 
 class Candidates:
     def __init__(self, waiting: list[Member], mirror: Mirror, ledger: Ledger) -> None:
         self.ready: list[Member] = []
-        self.objections: dict[str, Wait] = {}
+        self.objections: dict[str, PendingReason] = {}
         """What keeps each of the others from being placed, whatever room there is."""
-        self._shapes: dict[str, Shape] = {}
+        self._shapes: dict[str, PodTemplateInfo] = {}
         self._ledger = ledger
         # By length first, so that web-9 is before web-10.
         for member in sorted(waiting, key=lambda m: (m.created, len(m.name), m.name)):
@@ -28,7 +28,7 @@ class Candidates:
             if needs.obstacle:
                 self.objections[member.uid] = needs.obstacle
             elif needs.delegated and member.manifest["spec"].get("schedulerName") == SCHEDULER:
-                self.objections[member.uid] = Wait(
+                self.objections[member.uid] = PendingReason(
                     Reason.INVALID_TEMPLATE,
                     f"{member.name} has a claim that only kube-scheduler can bind: replace "
                     f"schedulerName: {SCHEDULER} with the scheduling gate {GATE}",
@@ -39,13 +39,13 @@ class Candidates:
                 self._shapes[member.uid] = replace(needs.shape, footprint=footprint)
                 self.ready.append(member)
 
-    def quorum(self, count: int, terms: Demand) -> Request:
+    def quorum(self, count: int, terms: WorkloadSpec) -> Request:
         """Any members make up the minimum, so it is the smallest that have a node to go to."""
         has_choice = count < len(self.ready)
         chosen = sorted(self.ready, key=self._difficulty)[:count] if has_choice else self.ready
         return self._request(chosen, replace(terms, sizes=(count,)))
 
-    def extras(self, terms: Demand) -> list[Request]:
+    def extras(self, terms: WorkloadSpec) -> list[Request]:
         """Members beyond the minimum take room that is free, and displace nobody."""
         everyone = replace(terms, each=tuple(self._shapes[member.uid] for member in self.ready))
         return [
@@ -56,11 +56,11 @@ class Candidates:
             for _, alike in everyone.kinds(range(len(self.ready)))
         ]
 
-    def _request(self, members: list[Member], terms: Demand) -> Request:
+    def _request(self, members: list[Member], terms: WorkloadSpec) -> Request:
         each = tuple(self._shapes[member.uid] for member in members)
         return Request(members, replace(terms, worker=each[0], each=each))
 
     def _difficulty(self, member: Member) -> tuple[bool, float]:
         shape, ledger = self._shapes[member.uid], self._ledger
-        homeless = all(unsuitable(node, shape) for node in ledger.pristine.nodes.values())
+        homeless = all(unsuitable(node, shape) for node in ledger.empty_cluster.nodes.values())
         return homeless, ledger.cluster.queues.dominant_share(weigh(shape.footprint.requests))

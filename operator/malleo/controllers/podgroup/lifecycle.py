@@ -26,11 +26,11 @@ from malleo.controllers.record import (
     Record,
     counted,
 )
-from malleo.scheduling.fit import has_lost_its_node
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.topology import Topology
-from malleo.scheduling.waiting import listed
-from malleo.scheduling.workload import Demand, Reason, Wait
+from malleo.scheduling.cycle.diagnosis import listed
+from malleo.scheduling.model.workload import PendingReason, Reason, WorkloadSpec
+from malleo.scheduling.placement.filters import has_lost_its_node
+from malleo.scheduling.placement.topology import Topology
+from malleo.scheduling.state.ledger import Ledger
 
 _ACTIVE = (Stage.WAITING, Stage.PLACED, Stage.RUNNING)
 
@@ -48,7 +48,7 @@ class Lifecycle:
     ledger: Ledger
     mirror: Mirror
     record: Record
-    waits: dict[str, Wait | None] = field(default_factory=dict)
+    waits: dict[str, PendingReason | None] = field(default_factory=dict)
     """The outcome: why each member without a seat waits."""
     unmet: list[Member] = field(default_factory=list)
     """And those of them for which an autoscaler is asked for nodes."""
@@ -64,7 +64,9 @@ class Lifecycle:
             self._give_back(self.placed)
         if self.spec is None:
             self.seating.vacate(None)
-            self._refuse(Wait(Reason.NOT_FOUND, f'there is no PodGroup "{self.key.group}"'))
+            self._refuse(
+                PendingReason(Reason.NOT_FOUND, f'there is no PodGroup "{self.key.group}"')
+            )
             return
         self._mind_the_pins()
         self._mind_the_time(self.spec)
@@ -113,7 +115,7 @@ class Lifecycle:
     def _mind_the_pins(self) -> None:
         """A member that has lost its room is evicted. A bare pod that is only pinned is left."""
         refused = [member for member in self.placed if member.refused and member.controller]
-        seats = ((member, self.ledger.seat_of(member.uid)) for member in refused)
+        seats = ((member, self.ledger.allocation_of(member.uid)) for member in refused)
         lost = [m for m, seat in seats if seat and has_lost_its_node(self.ledger.cluster, seat)]
         lost += (m for m in refused if m.uid in self.mirror.refusals.pods and m not in lost)
         lost += (m for m in self.placed if m.uid in self.mirror.intruders and m not in lost)
@@ -145,7 +147,7 @@ class Lifecycle:
             pause = record.setback(AFTER_STALL if stalled else AFTER_LOSS)
             message += f"; evicting {counted(len(owned), 'member')}, to try again in {pause:g} s"
             self._give_back(owned)
-            record.wait(Wait(Reason.WAITING_FOR_MEMBERS, message))
+            record.wait(PendingReason(Reason.WAITING_FOR_MEMBERS, message))
         before = status.condition("Running")
         if owned or before is None or before.reason != "TimedOut":
             record.event("TimedOut", message, warning=True)
@@ -168,11 +170,13 @@ class Lifecycle:
             else:
                 del self.binding[member.uid]
                 self.ledger.forget(member.uid)
-        self.seating.hold(self.status.evicting, Demand(NO_SHAPE, (), queue=self.status.queue or ""))
+        self.seating.hold(
+            self.status.evicting, WorkloadSpec(NO_SHAPE, (), queue=self.status.queue or "")
+        )
         self.seating.vacate(self.record.now + LEAVING_SECONDS)
         self._take_stock()
 
-    def _terms(self, spec: GroupSpec) -> tuple[Demand, Wait | None]:
+    def _terms(self, spec: GroupSpec) -> tuple[WorkloadSpec, PendingReason | None]:
         """What all its entries in the ledger have in common, and what is missing for them."""
         members = self.placed + self.waiting
         priority = min((member.priority for member in members), default=0)
@@ -185,10 +189,10 @@ class Lifecycle:
         queue, no_queue = lookups.queue(self.ledger, self.key.namespace, spec.queue)
         self.record.queue(queue, no_queue)
         if topology := translate.topology(spec.topology):
-            seats = (self.ledger.seat_of(member.uid) for member in self.placed)
+            seats = (self.ledger.allocation_of(member.uid) for member in self.placed)
             anchors = topology.values_of(self.ledger.cluster, (seat.node for seat in seats if seat))
             self.topology = replace(topology, anchors=anchors)
-        terms = Demand(
+        terms = WorkloadSpec(
             NO_SHAPE,
             sizes=(),
             priority=priority,
@@ -206,16 +210,18 @@ class Lifecycle:
         return terms, None if depleted else no_class or no_queue
 
     def _seek_seats(
-        self, spec: GroupSpec, terms: Demand, obstacle: Wait | None, lacking: int
-    ) -> Wait | None:
+        self, spec: GroupSpec, terms: WorkloadSpec, obstacle: PendingReason | None, lacking: int
+    ) -> PendingReason | None:
         """Asks the planner for the waiting members, or says why not."""
         if obstacle:
             return obstacle
         if not self.record.passed(self.status.retry_time):
             admitted = self.status.condition("Admitted")
             if admitted and admitted.status == "False" and admitted.reason in set(Reason):
-                return Wait(Reason(admitted.reason), admitted.message)
-            return Wait(Reason.WAITING_FOR_MEMBERS, "placing is paused; see the group's Events")
+                return PendingReason(Reason(admitted.reason), admitted.message)
+            return PendingReason(
+                Reason.WAITING_FOR_MEMBERS, "placing is paused; see the group's Events"
+            )
         candidates = Candidates(self.waiting, self.mirror, self.ledger)
         ready = len(candidates.ready)
         if lacking <= 0:
@@ -232,24 +238,28 @@ class Lifecycle:
         self.waits |= candidates.objections
         return None
 
-    def _refuse(self, wait: Wait) -> None:
+    def _refuse(self, wait: PendingReason) -> None:
         self.seating.ask_for_nothing()
         self.waits = {member.uid: wait for member in self.waiting}
 
-    def _lacks_members(self, spec: GroupSpec, ready: int) -> Wait:
+    def _lacks_members(self, spec: GroupSpec, ready: int) -> PendingReason:
         have = len(self.placed) + ready + self.status.credited
         message = f"has {have} of the {counted(spec.min_member, 'member')} that it needs"
         if evicting := len(self.status.evicting):
             message += f"; {counted(evicting, 'earlier member')} still to be evicted"
         if outside := listed(m.name for m in self.members if m.stage is Stage.OUTSIDE):
             how = f"schedulerName: {SCHEDULER}, or {GATE} as its only scheduling gate"
-            return Wait(Reason.WAITING_FOR_MEMBERS, f"{message}; to count, {outside} needs {how}")
+            return PendingReason(
+                Reason.WAITING_FOR_MEMBERS, f"{message}; to count, {outside} needs {how}"
+            )
         quotas = self.ledger.cluster.quotas[self.key.namespace]
         for member in self.placed + self.waiting:
-            seat = self.ledger.seat_of(member.uid)
+            seat = self.ledger.allocation_of(member.uid)
             if seat and (full := quotas.objection(seat.footprint)):
-                return Wait(Reason.QUOTA_EXCEEDED, f"{message}, and no more can be made: {full}")
-        return Wait(Reason.WAITING_FOR_MEMBERS, message)
+                return PendingReason(
+                    Reason.QUOTA_EXCEEDED, f"{message}, and no more can be made: {full}"
+                )
+        return PendingReason(Reason.WAITING_FOR_MEMBERS, message)
 
     def _has_ended(self) -> bool:
         status = self.status

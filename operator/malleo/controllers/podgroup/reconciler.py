@@ -21,7 +21,7 @@ from malleo.controllers.record import AFTER_REFUSAL, Record, is_warning
 from malleo.kube.client import ApiError
 from malleo.kube.resources import POD_GROUPS, PODS, SHARE_PODS, Resource
 from malleo.runtimes import gpu
-from malleo.scheduling.workload import Reason, Wait
+from malleo.scheduling.model.workload import PendingReason, Reason
 
 FIRST_WORD_SECONDS = 1
 NEW_NUMBERS_SECONDS = 10
@@ -48,7 +48,7 @@ class GangReconciler(Reconciler):
         # Members that are bound or evicted, though the watch may not show it yet.
         self._sent: set[str] = set()
         self._evicted: set[str] = set()
-        self._told: dict[str, tuple[Wait, float]] = {}
+        self._told: dict[str, tuple[PendingReason, float]] = {}
         self._waiting_since: dict[str, float] = {}
 
     def update(self, obj: Json) -> bool:
@@ -186,7 +186,7 @@ class GangReconciler(Reconciler):
         record = Record(self.status, time.time(), self.record_event)
         record.setback(AFTER_REFUSAL)
         reason = Reason.QUOTA_EXCEEDED if exceeds_quota(error) else Reason.INVALID_TEMPLATE
-        wait = Wait(reason, f"{member.name} cannot be placed: {error}")
+        wait = PendingReason(reason, f"{member.name} cannot be placed: {error}")
         if self.status.phase is GroupPhase.RUNNING and not self.key.lone_pod:
             record.event(wait.reason, wait.message, warning=True)
         else:
@@ -197,7 +197,9 @@ class GangReconciler(Reconciler):
         await writes.evict(self._context.kube, namespace, member)
         self._evicted.add(member.uid)
 
-    def _news(self, waits: dict[str, Wait | None], record: Record) -> dict[str, Wait]:
+    def _news(
+        self, waits: dict[str, PendingReason | None], record: Record
+    ) -> dict[str, PendingReason]:
         """What waiting members should be told now. Those that start at once are told nothing."""
         self._told = {uid: told for uid, told in self._told.items() if uid in waits}
         self._waiting_since = {uid: self._waiting_since.get(uid, record.now) for uid in waits}
@@ -210,7 +212,7 @@ class GangReconciler(Reconciler):
                     news[uid] = wait
         return news
 
-    async def _tell(self, member: Member, wait: Wait) -> None:
+    async def _tell(self, member: Member, wait: PendingReason) -> None:
         last = self._told.get(member.uid)
         self._told[member.uid] = wait, time.time()
         if not member.exists:

@@ -10,22 +10,22 @@ from dataclasses import dataclass, replace
 
 from malleo.controllers.members import Member, Spot
 from malleo.controllers.placeholders import lacks_nodes
-from malleo.scheduling.ledger import Ledger
-from malleo.scheduling.placement import affordable
-from malleo.scheduling.progress import Progress
-from malleo.scheduling.shapes import Footprint, Shape
-from malleo.scheduling.sharing import memory_of
-from malleo.scheduling.waiting import FOR_HOLDER, FOR_TITLES
-from malleo.scheduling.workload import Demand, Promise, Wait, Workload
+from malleo.scheduling.cycle.diagnosis import FOR_HOLDER, FOR_TITLES
+from malleo.scheduling.devices.shared_gpu import memory_of
+from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo
+from malleo.scheduling.model.progress import Progress
+from malleo.scheduling.model.workload import Nomination, PendingReason, Workload, WorkloadSpec
+from malleo.scheduling.placement.gang import affordable
+from malleo.scheduling.state.ledger import Ledger
 
-NO_SHAPE = Shape(Footprint("", {}))
+NO_SHAPE = PodTemplateInfo(PodInfo("", {}))
 QUORUM = "quorum"
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
     members: Sequence[Member]
-    demand: Demand
+    demand: WorkloadSpec
 
 
 class Seating:
@@ -46,7 +46,7 @@ class Seating:
         return resident.evicted_for if resident else None
 
     @property
-    def quorum_wait(self) -> Wait | None:
+    def quorum_wait(self) -> PendingReason | None:
         return _wait_of(self._requests[QUORUM][0]) if QUORUM in self._requests else None
 
     def unmet(self, extras: bool) -> list[Member]:
@@ -78,7 +78,7 @@ class Seating:
                         ledger.assume_made(member.uid, seat)
         return granted
 
-    def hold(self, pods: Sequence[str], terms: Demand) -> None:
+    def hold(self, pods: Sequence[str], terms: WorkloadSpec) -> None:
         """Makes exactly those pods the gang's residents."""
         resident = self._ledger.workloads.get(self._uid)
         demand = replace(terms, sizes=(len(pods),))
@@ -105,7 +105,7 @@ class Seating:
     def ask_for_quorum(self, request: Request, owed: bool) -> None:
         self._ask({QUORUM: request}, owed)
 
-    def ask_for_extras(self, requests: Sequence[Request]) -> dict[str, Wait | None]:
+    def ask_for_extras(self, requests: Sequence[Request]) -> dict[str, PendingReason | None]:
         """Returns why each of their members waits, if that is known yet."""
         self._ask({f"extra-{number}": request for number, request in enumerate(requests)})
         return {m.uid: _wait_of(each) for each, members in self._requests.values() for m in members}
@@ -126,7 +126,7 @@ class Seating:
             else:
                 uid = f"{self._uid}/{label}"
                 workload = Workload(uid, self._name, self.submitted, request.demand)
-                workload.promise = Promise() if owed else None
+                workload.promise = Nomination() if owed else None
                 self._ledger.submit(workload)
             self._requests[label] = workload, request.members
 
@@ -134,7 +134,7 @@ class Seating:
         self._ledger.withdraw(self._requests.pop(label)[0], None)
 
 
-def _wait_of(request: Workload) -> Wait | None:
+def _wait_of(request: Workload) -> PendingReason | None:
     if request.tentative:
         return FOR_TITLES
     return FOR_HOLDER if request.awaits_holder else request.wait

@@ -10,7 +10,7 @@ from malleo.controllers.members import Member, gates_of
 from malleo.controllers.podstatus import UNSCHEDULABLE
 from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import PODS
-from malleo.scheduling.workload import Reason, Wait
+from malleo.scheduling.model.workload import PendingReason, Reason
 
 
 async def place(
@@ -49,7 +49,7 @@ async def evict(kube: Client, namespace: str, member: Member) -> None:
             raise
 
 
-async def explain(kube: Client, namespace: str, member: Member, wait: Wait) -> None:
+async def explain(kube: Client, namespace: str, member: Member, wait: PendingReason) -> None:
     """An autoscaler buys nodes for the reason Unschedulable."""
     assert member.manifest is not None
     reason = (

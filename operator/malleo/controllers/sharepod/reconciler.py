@@ -26,7 +26,7 @@ from malleo.kube.client import ApiError
 from malleo.kube.resources import PODS, SHARE_PODS, Resource
 from malleo.runtimes import gpu
 from malleo.runtimes.runtime import InvalidTemplate
-from malleo.scheduling.workload import Reason, Wait
+from malleo.scheduling.model.workload import PendingReason, Reason
 
 NAME_TAKEN = "another pod has its name: delete that, or rename it"
 
@@ -105,7 +105,7 @@ class ShareReconciler(Reconciler):
                 raise ApiError(422, NAME_TAKEN) from None
         context.mirror.pods.offer(stored)
 
-    def explain(self, wait: Wait) -> None:
+    def explain(self, wait: PendingReason) -> None:
         if self._context.mirror.expects(self.uid):
             self._record().wait(wait)
             self.wake()
@@ -144,7 +144,7 @@ class ShareReconciler(Reconciler):
         if (pod := self._pod) and pod.disruption and not pod.terminating and self._needs_pod:
             await self._context.kube.delete(PODS, template.namespace, template.name, pod.uid)
 
-    async def _assess(self) -> Wait | None:
+    async def _assess(self) -> PendingReason | None:
         try:
             self._true_pod = self._true_pod or await self._template.true_pod(self._context)
             self._forbids_node_name = self._true_pod.forbids_node_name
@@ -152,15 +152,19 @@ class ShareReconciler(Reconciler):
             # No event announces a new ServiceAccount, or a webhook that is back.
             self._doubts += 1
             self.wake(min(0.25 * 2 ** min(self._doubts, 10), LONGEST_RETRY))
-            return Wait(Reason.INVALID_TEMPLATE, f"template: {error}")
+            return PendingReason(Reason.INVALID_TEMPLATE, f"template: {error}")
         return None
 
-    def _seek_seat(self, record: Record, priority_class: Json, obstacle: Wait | None) -> None:
+    def _seek_seat(
+        self, record: Record, priority_class: Json, obstacle: PendingReason | None
+    ) -> None:
         mirror = self._context.mirror
         if self._pods and not self._pod:
-            obstacle = Wait(Reason.WAITING_FOR_MEMBERS, "an earlier SharePod's pod has yet to go")
+            obstacle = PendingReason(
+                Reason.WAITING_FOR_MEMBERS, "an earlier SharePod's pod has yet to go"
+            )
         elif not self._pod and mirror.pods.uid_of(self._template.namespace, self._template.name):
-            obstacle = Wait(Reason.INVALID_TEMPLATE, NAME_TAKEN)
+            obstacle = PendingReason(Reason.INVALID_TEMPLATE, NAME_TAKEN)
             self.wake(RECHECK_SECONDS)
         if obstacle or self._pod or not record.passed(self._status.retry_time):
             mirror.expect_no_more(self.uid)
@@ -209,7 +213,7 @@ class ShareReconciler(Reconciler):
         status.pod_uid = status.node_name = status.device_id = None
         record.setback(AFTER_LOSS)
         record.condition("Running", False, "Disrupted", why)
-        record.wait(Wait(Reason.WAITING_FOR_MEMBERS, f"{why}; it will be made again"))
+        record.wait(PendingReason(Reason.WAITING_FOR_MEMBERS, f"{why}; it will be made again"))
 
     def _end(self, record: Record, phase: SharePhase, reason: str, message: str) -> None:
         self._status.phase = phase

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from malleo.scheduling.placement.node_index import Score
 from malleo.scheduling.policies.default import Default
+from malleo.scheduling.policies.interface import Policy
 from malleo.scheduling.policies.paper import Paper
-from malleo.scheduling.policy import Policy
-from malleo.scheduling.rooms import Score
 
 POLICIES: dict[str, Callable[[float, Score], Policy]] = {
     "default": Default,

@@ -8,14 +8,14 @@ import heapq
 import math
 from collections.abc import Mapping
 
-from malleo.scheduling.devices import GPU, WHOLE, WHOLE_GPU
-from malleo.scheduling.lines import Rank
-from malleo.scheduling.policy import GuardTerms
-from malleo.scheduling.progress import LEAST_UNKNOWN_SECONDS, SCALING, pace
-from malleo.scheduling.rooms import Score
-from malleo.scheduling.scores.blend import blend
-from malleo.scheduling.supply import Supply
-from malleo.scheduling.workload import Demand, Workload
+from malleo.scheduling.model.devices import GPU, WHOLE, WHOLE_GPU
+from malleo.scheduling.model.progress import LEAST_UNKNOWN_SECONDS, SCALING, pace
+from malleo.scheduling.model.workload import Workload, WorkloadSpec
+from malleo.scheduling.placement.node_index import Score
+from malleo.scheduling.placement.scores.weighted import blend
+from malleo.scheduling.policies.free_capacity import FreeCapacity
+from malleo.scheduling.policies.interface import ReservationTerms
+from malleo.scheduling.queueing.workload_queue import Rank
 
 PRECEDENCE = 2.0
 ADVANTAGE = 4.0
@@ -32,7 +32,7 @@ class Default:
 
     def __init__(self, starvation_seconds: float = 300, score: Score | None = None) -> None:
         self._starvation_seconds = starvation_seconds
-        self.guard: GuardTerms | None = GuardTerms(starvation_seconds)
+        self.guard: ReservationTerms | None = ReservationTerms(starvation_seconds)
         self.score: Score = score or blend({})
 
     def rank(self, workload: Workload) -> Rank:
@@ -48,7 +48,7 @@ class Default:
         is_fresh = now - waiter.submitted < self._starvation_seconds
         return superior.target * (2 if is_fresh and ours >= PRECEDENCE * theirs else 1)
 
-    def divide(self, least: Mapping[Workload, int], supply: Supply) -> dict[Workload, int]:
+    def divide(self, least: Mapping[Workload, int], supply: FreeCapacity) -> dict[Workload, int]:
         """A job whose part is not worth a rescale drops out, and the others divide again."""
         rivals = list(least)
         while True:
@@ -90,19 +90,19 @@ class Default:
         return now + workload.progress.left_of(workload.demand.estimate, now)
 
 
-def _bulk(demand: Demand) -> float:
+def _bulk(demand: WorkloadSpec) -> float:
     """Its minimum, in GPUs if it has any and else in cores."""
     requests = demand.worker.footprint.requests
     gpus = requests.get(WHOLE_GPU, 0) + requests.get(GPU, 0) / WHOLE
     return demand.minimum * (gpus or requests.get("cpu", 1000) / 1000)
 
 
-def _urgency(demand: Demand) -> float:
+def _urgency(demand: WorkloadSpec) -> float:
     """Its priority, bent so as to stay above 0."""
     return demand.priority if demand.priority >= 1 else 1 / (2 - demand.priority)
 
 
-def _worth(demand: Demand, size: int) -> float:
+def _worth(demand: WorkloadSpec, size: int) -> float:
     """Of one more worker, for each core or GPU in it. It falls as 1 / size."""
     bulk = _bulk(demand)
     return _urgency(demand) / (bulk**2 * size * bulk / demand.minimum)
@@ -117,7 +117,7 @@ def _size_to_save(seconds: float, size: int, left: float) -> float:
     return size / (1 - seconds / left) ** (1 / SCALING) if seconds < left else math.inf
 
 
-def _fill_evenly(rivals: list[Workload], supply: Supply) -> dict[Workload, int]:
+def _fill_evenly(rivals: list[Workload], supply: FreeCapacity) -> dict[Workload, int]:
     """Each next step goes to the job that it is worth the most to."""
     sizes: dict[Workload, int] = {}
     heap = [(-_worth(w.demand, w.target), position) for position, w in enumerate(rivals)]

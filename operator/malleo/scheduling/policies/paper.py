@@ -7,18 +7,18 @@ whose minimum does not fit shrinks others of its own or a lower priority.
 import math
 from collections.abc import Mapping
 
-from malleo.scheduling.lines import Rank
-from malleo.scheduling.policy import GuardTerms
-from malleo.scheduling.rooms import Score
-from malleo.scheduling.scores.packing import packing
-from malleo.scheduling.supply import Supply
-from malleo.scheduling.workload import Workload
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.placement.node_index import Score
+from malleo.scheduling.placement.scores.packing import packing
+from malleo.scheduling.policies.free_capacity import FreeCapacity
+from malleo.scheduling.policies.interface import ReservationTerms
+from malleo.scheduling.queueing.workload_queue import Rank
 
 
 class Paper:
     admits_first = False
 
-    def __init__(self, guard: GuardTerms | None = None, score: Score = packing) -> None:
+    def __init__(self, guard: ReservationTerms | None = None, score: Score = packing) -> None:
         self.guard = guard
         self.score: Score = score
 
@@ -28,7 +28,7 @@ class Paper:
     def size_before(self, superior: Workload, waiter: Workload, now: float) -> int:
         return superior.demand.maximum
 
-    def divide(self, least: Mapping[Workload, int], supply: Supply) -> dict[Workload, int]:
+    def divide(self, least: Mapping[Workload, int], supply: FreeCapacity) -> dict[Workload, int]:
         return {}
 
     def least_growth(self, workload: Workload, now: float, patient: bool) -> int:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from functools import cache
 
-from malleo.scheduling.devices import GPU, WHOLE, WHOLE_GPU, Device, Share
-from malleo.scheduling.selectors import NodeSelector, NodeTerm, Requirement, Selector
-from malleo.scheduling.shapes import Footprint, Shape
+from malleo.scheduling.model.devices import GPU, WHOLE, WHOLE_GPU, Device, GpuFraction
+from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo
+from malleo.scheduling.model.selectors import NodeSelector, NodeTerm, Requirement, Selector
 from malleo.simulation.packing import Machine, Pod
 from malleo.simulation.traces.lines import Line, records
 
@@ -50,11 +50,13 @@ _AMOUNTS = ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 
 
 @cache
-def _shape(cpu: int, memory: int, gpus: int, milli: int, models: frozenset[str]) -> Shape:
-    share = Share(milli, models=models) if gpus == 1 and milli < WHOLE else None
+def _shape(cpu: int, memory: int, gpus: int, milli: int, models: frozenset[str]) -> PodTemplateInfo:
+    share = GpuFraction(milli, models=models) if gpus == 1 and milli < WHOLE else None
     gpu = {GPU: milli} if share else {WHOLE_GPU: gpus}
     requests = {"cpu": cpu, "memory": memory, "pods": 1} | gpu
-    pod = Footprint("default", {name: n for name, n in requests.items() if n}, share=share)
+    pod = PodInfo("default", {name: n for name, n in requests.items() if n}, share=share)
     if share or not models or not gpus:
-        return Shape(pod)
-    return Shape(pod, (NodeSelector((NodeTerm(Selector((Requirement(MODEL, "In", models),))),)),))
+        return PodTemplateInfo(pod)
+    return PodTemplateInfo(
+        pod, (NodeSelector((NodeTerm(Selector((Requirement(MODEL, "In", models),))),)),)
+    )

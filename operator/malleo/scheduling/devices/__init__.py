@@ -1,0 +1,1 @@
+"""Allocators for devices that pods share."""

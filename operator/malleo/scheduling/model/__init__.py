@@ -1,0 +1,1 @@
+"""Values that describe pods, nodes and workloads."""

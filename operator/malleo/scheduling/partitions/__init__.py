@@ -1,0 +1,1 @@
+"""How several controllers share the nodes."""

@@ -1,0 +1,1 @@
+"""Finds the workloads to shrink or evict for another."""
