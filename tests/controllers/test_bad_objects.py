@@ -18,9 +18,9 @@ from tests.controllers.stage import HELD, container, role
 from tests.controllers.test_queues import add_queue
 
 FAULTS = """
-from malleo.controllers import translate
-from malleo.controllers.elasticjob.lifecycle import Lifecycle
-from malleo.controllers.elasticjob.reconciler import JobReconciler
+from malleo.controllers.translate import pods as translate
+from malleo.controllers.kinds.elasticjob.lifecycle import Lifecycle
+from malleo.controllers.kinds.elasticjob.adapter import JobReconciler
 from malleo.scheduling.preemption.search import Prospects
 
 def spoil(owner, name, is_cursed):

@@ -11,9 +11,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from malleo.controllers import lookups
-from malleo.controllers.disruption import Disruption
-from malleo.controllers.mirror import Mirror
+from malleo.controllers.cache import references as lookups
+from malleo.controllers.cache.cluster_cache import Mirror
+from malleo.controllers.options import Disruption
 from malleo.kube.events import Recorder
 from malleo.kube.resources import CLAIMS, NODES, PODS, VOLUMES
 from malleo.sandbox import simulated

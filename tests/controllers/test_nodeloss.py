@@ -1,6 +1,6 @@
 import pytest
 
-from malleo.controllers.nodeloss import NodeLoss
+from malleo.controllers.cache.node_loss import NodeLoss
 
 NOW = 10_000
 

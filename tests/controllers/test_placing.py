@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from malleo.controllers.usage import fresh_usage
+from malleo.controllers.cache.node_metrics import fresh_usage
 from malleo.kube.client import ApiError
 from malleo.kube.resources import EVENTS, NODES, POD_GROUPS, PODS, STORAGE_CLASSES, VOLUMES
 from tests.api_server import eventually

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from malleo.api.objects import API_VERSION
-from malleo.controllers import jobpods
+from malleo.controllers.translate import pod_view as jobpods
 
 IMAGE = "example.com/denied/app:429"
 FAILED = f'failed to pull and unpack image "{IMAGE}": failed to resolve reference "{IMAGE}": '

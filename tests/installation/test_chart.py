@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from malleo.api import crds
-from malleo.controllers.disruption import TERMINATION_TAINTS
+from malleo.controllers.options import TERMINATION_TAINTS
 from malleo.sandbox.process import SandboxError, run
 from tests.installation import helm
 from tests.sandbox.driver import Kubectl

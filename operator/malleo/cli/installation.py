@@ -21,7 +21,7 @@ def release(
     """After an uninstall, remove the budgets, placeholders and Leases that need an operator."""
     import asyncio
 
-    from malleo.controllers.release import release_all
+    from malleo.controllers.uninstall import release_all
     from malleo.kube.client import ApiError
 
     try:

@@ -91,9 +91,9 @@ def operator(
     """Run the operator, inside or outside the cluster."""
     import uvloop
 
-    from malleo.controllers.binding import Binding
-    from malleo.controllers.disruption import TERMINATION_TAINTS, Disruption
     from malleo.controllers.operator import CannotRun, Options, run
+    from malleo.controllers.options import TERMINATION_TAINTS, Disruption
+    from malleo.controllers.pods.binding import Binding
     from malleo.runtimes.runtime import Delivery, Installation
     from malleo.scheduling.placement.scores.weighted import SCORES, blend
     from malleo.scheduling.policies import POLICIES

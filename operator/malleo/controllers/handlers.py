@@ -13,7 +13,7 @@ import kopf
 from malleo.api.model import MAX_SECONDS
 from malleo.api.objects import GROUP, VERSION
 from malleo.controllers.feed import Session
-from malleo.controllers.workloads import Kind, Workloads
+from malleo.controllers.framework.registry import Kind, Workloads
 from malleo.kube.client import Client
 
 

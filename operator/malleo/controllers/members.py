@@ -7,8 +7,8 @@ from typing import NamedTuple
 from malleo.api import objects
 from malleo.api.gpu import DEVICE_ANNOTATION, PREFIX, REQUEST_ANNOTATION
 from malleo.api.objects import Json
-from malleo.controllers import podstatus
-from malleo.controllers.translate import timestamp
+from malleo.controllers.translate import pod_status as podstatus
+from malleo.controllers.translate.pods import timestamp
 
 
 class GangKey(NamedTuple):

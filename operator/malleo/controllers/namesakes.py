@@ -4,7 +4,7 @@ Such a job could never start, so it must not ask for room, let alone take it fro
 """
 
 from malleo.api.objects import Json, owner_of
-from malleo.controllers.stores import PodIndex
+from malleo.controllers.cache.indexes import PodIndex
 from malleo.runtimes.job import LAUNCHER, Job, split_pod_name
 from malleo.scheduling.model.workload import PendingReason, Reason
 

@@ -18,19 +18,19 @@ from dataclasses import dataclass
 import aiohttp
 
 from malleo.controllers import endpoints, handlers, metrics
-from malleo.controllers.aside import PlannerFaults, SetAside
-from malleo.controllers.binding import Binding
-from malleo.controllers.context import Context
-from malleo.controllers.disruption import Disruption
-from malleo.controllers.dryrun import DryRuns
-from malleo.controllers.mirror import Mirror
+from malleo.controllers.cache.cluster_cache import Mirror
+from malleo.controllers.cache.node_metrics import follow_usage
+from malleo.controllers.framework.dependencies import Context
+from malleo.controllers.framework.registry import Workloads
+from malleo.controllers.framework.set_aside import PlannerFaults, SetAside
+from malleo.controllers.kinds.queue import QueueReporter
+from malleo.controllers.options import Disruption
+from malleo.controllers.partitions.coordinator import Partition
 from malleo.controllers.partitions.membership import Membership
-from malleo.controllers.partitions.partition import Partition
-from malleo.controllers.placeholders import Placeholders
-from malleo.controllers.queues import QueueReporter
+from malleo.controllers.pods.autoscaler_placeholders import Placeholders
+from malleo.controllers.pods.binding import Binding
+from malleo.controllers.pods.dry_run import DryRuns
 from malleo.controllers.scheduler import Scheduler
-from malleo.controllers.usage import follow_usage
-from malleo.controllers.workloads import Workloads
 from malleo.kube.client import ApiError, Client, connect
 from malleo.kube.events import Recorder
 from malleo.kube.lease import LeaseLost

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from malleo.api.objects import API_VERSION, PLACEHOLDER_LABEL, Json, controller
-from malleo.controllers import podstatus
+from malleo.controllers.translate import pod_status as podstatus
 
 
 @dataclass(frozen=True, slots=True)

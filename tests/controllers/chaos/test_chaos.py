@@ -37,12 +37,12 @@ NODES, CPUS = ["a", "b", "c"], 4
 SABOTAGE = {
     "a is overbooked": """
 from dataclasses import replace
-from malleo.controllers import translate
+from malleo.controllers.translate import pods as translate
 honest = translate.node
 translate.node = lambda *given: replace(honest(*given), allocatable={"cpu": 8000, "pods": 110})
 """,
     "job is partial": """
-from malleo.controllers.elasticjob.reconciler import JobReconciler
+from malleo.controllers.kinds.elasticjob.adapter import JobReconciler
 honest = JobReconciler._planned
 JobReconciler._planned = lambda *given: {m: s for m, s in honest(*given).items() if m}
 """,

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 import orjson
 
 from malleo.api.objects import INDEX_LABEL, Json
-from malleo.controllers import lookups, translate
-from malleo.controllers.context import Context
-from malleo.controllers.dryrun import Rehearsal, estimate, exceeds_quota
+from malleo.controllers.cache import references as lookups
+from malleo.controllers.framework.dependencies import Context
+from malleo.controllers.pods.dry_run import Rehearsal, estimate, exceeds_quota
+from malleo.controllers.translate import pods as translate
 from malleo.kube.client import ApiError
 from malleo.runtimes import gpu
 from malleo.runtimes.job import LAUNCHER

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from malleo.api.objects import Json
-from malleo.controllers.placeholders import MOST, Stencil, Wanted, lacks_nodes
+from malleo.controllers.pods.autoscaler_placeholders import MOST, Stencil, Wanted, lacks_nodes
 from malleo.runtimes import gpu
 from malleo.runtimes.job import LAUNCHER
 from malleo.runtimes.runtime import Runtime

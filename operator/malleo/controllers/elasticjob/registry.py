@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from malleo.api.jobstatus import Phase
 from malleo.api.objects import Json
-from malleo.controllers.context import Context
-from malleo.controllers.elasticjob.reconciler import JobReconciler
-from malleo.controllers.mirror import NameKey
+from malleo.controllers.cache.cluster_cache import NameKey
+from malleo.controllers.framework.dependencies import Context
+from malleo.controllers.kinds.elasticjob.adapter import JobReconciler
 from malleo.kube.resources import ELASTIC_JOBS
 
 

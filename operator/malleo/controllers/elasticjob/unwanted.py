@@ -1,8 +1,8 @@
 """Which of a job's pods are to be deleted, and how fast, or no longer protected."""
 
-from malleo.controllers.elasticjob.gang import Gang, is_stranded
-from malleo.controllers.elasticjob.lifecycle import Lifecycle
-from malleo.controllers.jobpods import JobPod, State
+from malleo.controllers.kinds.elasticjob.lifecycle import Lifecycle
+from malleo.controllers.kinds.elasticjob.pods import Gang, is_stranded
+from malleo.controllers.translate.pod_view import JobPod, State
 from malleo.runtimes.job import DO_NOT_DISRUPT, LAUNCHER
 from malleo.scheduling.model.selectors import CORDON
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from malleo.api.elasticjob import Spec
 from malleo.api.jobstatus import JobStatus, Phase
 from malleo.api.objects import Json
-from malleo.controllers.context import Context
+from malleo.controllers.framework.dependencies import Context
+from malleo.controllers.framework.step import LEAVING_SECONDS
 from malleo.controllers.members import GangKey, Stage
 from malleo.controllers.podgroup.seating import NO_SHAPE
-from malleo.controllers.record import LEAVING_SECONDS
-from malleo.controllers.translate import timestamp
+from malleo.controllers.translate.pods import timestamp
 from malleo.runtimes.catalog import RUNTIMES
 from malleo.runtimes.job import LAUNCHER, Job
 from malleo.scheduling.model.pods import PodTemplateInfo

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from malleo.api.objects import GATE, SCHEDULER
-from malleo.controllers import lookups
+from malleo.controllers.cache import references as lookups
+from malleo.controllers.cache.cluster_cache import Mirror
 from malleo.controllers.members import Member
-from malleo.controllers.mirror import Mirror
 from malleo.controllers.podgroup.seating import Request
 from malleo.scheduling.fairshare.tree import weigh
 from malleo.scheduling.model.pods import PodTemplateInfo

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from malleo.api.objects import Json
-from malleo.controllers.context import Context
+from malleo.controllers.cache.cluster_cache import NameKey
+from malleo.controllers.framework.dependencies import Context
+from malleo.controllers.kinds.podgroup.adapter import GangReconciler
 from malleo.controllers.members import GangKey
-from malleo.controllers.mirror import NameKey
-from malleo.controllers.podgroup.reconciler import GangReconciler
 from malleo.kube.resources import POD_GROUPS
 
 

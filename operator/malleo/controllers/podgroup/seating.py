@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from malleo.controllers.members import Member, Spot
-from malleo.controllers.placeholders import lacks_nodes
+from malleo.controllers.pods.autoscaler_placeholders import lacks_nodes
 from malleo.scheduling.cycle.diagnosis import FOR_HOLDER, FOR_TITLES
 from malleo.scheduling.devices.shared_gpu import memory_of
 from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from malleo.api.objects import Json
-from malleo.controllers.context import Context
-from malleo.controllers.mirror import NameKey
-from malleo.controllers.sharepod.reconciler import ShareReconciler
+from malleo.controllers.cache.cluster_cache import NameKey
+from malleo.controllers.framework.dependencies import Context
+from malleo.controllers.kinds.sharepod.adapter import ShareReconciler
 from malleo.kube.resources import SHARE_PODS
 
 

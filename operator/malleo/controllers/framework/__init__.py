@@ -1,0 +1,1 @@
+"""The one reconciler of all workloads, and the interface that a kind implements for it."""

@@ -1,0 +1,1 @@
+"""An adapter for each kind of workload, and the small reconcilers of other objects."""

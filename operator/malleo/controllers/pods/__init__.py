@@ -1,0 +1,1 @@
+"""The requests that Malleo makes about pods, for workloads of every kind."""

@@ -1,0 +1,1 @@
+"""Turns API objects into typed values. Nothing here keeps state."""
