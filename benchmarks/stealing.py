@@ -31,7 +31,7 @@ def burst(controllers: int, nodes: int, costs: Costs = COSTS) -> tuple[float, fl
     world.run(gangs)
     pods = sum(gang.size for gang in gangs)
     planned = pods / max(each.planning for each in world.controllers)
-    conflicts = sum(each.territory.conflicts for each in world.controllers)
+    conflicts = sum(each.stealing.conflicts for each in world.controllers)
     return planned, pods / max(gang.start for gang in gangs), conflicts, world.swaps
 
 
@@ -46,7 +46,7 @@ def stream(controllers: int, central: bool) -> tuple[float, float, float, int, i
     world.run(gangs)
     wide = [gang.start - gang.submit for gang in gangs if gang.size > 32]
     others = fmean(gang.start - gang.submit for gang in gangs if gang.size <= 32)
-    conflicts = sum(each.territory.conflicts for each in world.controllers)
+    conflicts = sum(each.stealing.conflicts for each in world.controllers)
     return fmean(wide), max(wide), others, conflicts, world.swaps
 
 

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from benchmarks.verdicts import Verdicts
 from malleo.scheduling.model.devices import HOLDER
-from malleo.scheduling.state.cluster import Allocation
+from malleo.scheduling.model.nodes import Allocation
 from malleo.simulation.contenders import contenders
 from malleo.simulation.packing import Machine, Pod, arrivals, gpu_capacity, pack
 from malleo.simulation.traces import alibaba
@@ -24,7 +24,7 @@ class Books:
         self.shared: Counter[str] = Counter()
 
     def fits(self, pod: Pod) -> bool:
-        asks = pod.shape.footprint.requests
+        asks = pod.shape.pod.requests
         memory_left = self.memory - asks.get("memory", 0)
         if asks.get("cpu", 0) > self.cpu or memory_left < 0:
             return False
@@ -35,8 +35,8 @@ class Books:
 
     def enter(self, pod: Pod, device: str | None) -> bool:
         """Says whether there was room."""
-        self.cpu -= pod.shape.footprint.requests.get("cpu", 0)
-        self.memory -= pod.shape.footprint.requests.get("memory", 0)
+        self.cpu -= pod.shape.pod.requests.get("cpu", 0)
+        self.memory -= pod.shape.pod.requests.get("memory", 0)
         self.whole -= pod.gpu // 1000
         if device:
             self.whole -= device not in self.shared
@@ -48,9 +48,9 @@ class Books:
 def mistakes(outcomes: Iterable[tuple[Pod, Allocation | None]], machines: Sequence[Machine]) -> int:
     """Pods that were dropped though they fitted, or placed though they did not."""
     books, count = {machine.name: Books(machine) for machine in machines}, 0
-    for pod, seat in outcomes:
-        if seat and seat.node:
-            count += not books[seat.node].enter(pod, seat.device)
+    for pod, allocation in outcomes:
+        if allocation and allocation.node:
+            count += not books[allocation.node].enter(pod, allocation.device)
         else:
             count += any(book.fits(pod) for book in books.values())
     return count
@@ -70,7 +70,9 @@ def alibaba_packing(verdicts: Verdicts, pod_list: Path, node_list: Path) -> None
             coming, began = arrivals(pods, capacity, 1.3, random.Random(seed)), time.process_time()
             outcomes = list(pack(coming, machines, contenders()[policy].policy))
             seconds.append(time.process_time() - began)
-            allocations.append(sum(pod.gpu for pod, seat in outcomes if seat) / capacity)
+            allocations.append(
+                sum(pod.gpu for pod, allocation in outcomes if allocation) / capacity
+            )
             wrong += mistakes(outcomes, machines)
         means[policy] = fmean(allocations)
         spread = f"{min(allocations):.2%} to {max(allocations):.2%}"

@@ -18,7 +18,7 @@ from malleo.simulation.replay import Run, replay
 from malleo.simulation.traces import formats, google
 from malleo.simulation.traces.lines import read_lines
 
-UNGUARDED = "default, no guard"
+UNRESERVED = "default, no reservations"
 LOADS = (0.7, 0.8, 0.9, 0.95)
 
 
@@ -29,9 +29,9 @@ class Waits:
 
     @classmethod
     def of(cls, trace: Trace, policy: str) -> "Waits":
-        unguarded = Default()
-        unguarded.guard = None
-        contender = (contenders() | {UNGUARDED: Contender(unguarded)})[policy]
+        unreserved = Default()
+        unreserved.reservations = None
+        contender = (contenders() | {UNRESERVED: Contender(unreserved)})[policy]
         gc.freeze()  # earlier passes' results are not this one's to collect
         began = time.process_time()
         return cls(replay(trace, contender), time.process_time() - began)
@@ -68,9 +68,9 @@ def kth(verdicts: Verdicts, path: Path, images: Path) -> None:
     print(f"\nKTH, {len(rigid.jobs):,} jobs: mean, starving and longest wait, completion, CPU time")
     found: dict[tuple[str, str], Waits] = {}
     for form, policies in {
-        "": ("greedy", "fcfs", "easy", UNGUARDED, "default"),
+        "": ("greedy", "fcfs", "easy", UNRESERVED, "default"),
         "no estimates": ("default",),
-        "elastic": ("greedy", UNGUARDED, "default"),
+        "elastic": ("greedy", UNRESERVED, "default"),
     }.items():
         for policy in policies:
             each = found[form, policy] = Waits.of(traces[form], policy)
@@ -116,7 +116,7 @@ def google_gangs(paths: Sequence[Path]) -> None:
         for _ in range(5):  # a smaller cluster has to skip its widest jobs
             work = sum(job.slots * job.seconds for job in trace.jobs)
             trace = log.trace(round(work / (trace.jobs[-1].submit - trace.jobs[0].submit) / load))
-        found = {policy: Waits.of(trace, policy) for policy in ("greedy", UNGUARDED, "default")}
+        found = {policy: Waits.of(trace, policy) for policy in ("greedy", UNRESERVED, "default")}
         starving = found["greedy"].starving
         others = set(range(len(trace.jobs))) - starving
         cells = (

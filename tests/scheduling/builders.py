@@ -3,15 +3,18 @@
 from dataclasses import fields, replace
 from itertools import count
 
-from malleo.scheduling.cycle.plan import plan
-from malleo.scheduling.cycle.state import Plan
+from malleo.scheduling.cycle.decisions import Plan
+from malleo.scheduling.cycle.plan import Planner
 from malleo.scheduling.model.devices import GPU, Device, GpuFraction
+from malleo.scheduling.model.nodes import Node
 from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo, PodTerm
+from malleo.scheduling.model.podsets import PodSet, WorkloadSpec, group_by_template
 from malleo.scheduling.model.selectors import NodeSelector, NodeTerm, Requirement, Selector
-from malleo.scheduling.model.workload import Workload, WorkloadSpec
+from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.policies.paper import Paper
-from malleo.scheduling.state.cluster import Node
 from malleo.scheduling.state.ledger import Ledger
+
+WORKER, LAUNCHER = "worker", "launcher"
 
 
 def node(name, cpu=4, labels=None, taints=(), ready=True, **more):
@@ -55,83 +58,86 @@ def term(key, **labels):
     return (PodTerm(key, having(**labels), frozenset(["default"])),)
 
 
+def sets_of(templates, name="members"):
+    """The pod sets of a gang that has a pod for each template."""
+    groups = enumerate(group_by_template(templates))
+    return tuple(PodSet.of(f"{name}-{n}", [templates[i] for i in own]) for n, own in groups)
+
+
 class Bench:
     def __init__(self, *nodes, policy=None):
-        self.policy = policy or Paper()
         self.ledger = Ledger()
+        self.planner = Planner(self.ledger, policy or Paper())
         self.now = 0.0
         self.last = Plan()
         self._numbers = count()
         for each in nodes:
             self.ledger.set_node(each)
 
-    def submit(self, name, least, most=None, worker=None, sizes=None, **demand):
-        sizes = sizes or range(least, (most or least) + 1)
-        workload = Workload(
-            name,
-            name,
-            self.now + next(self._numbers) / 10**6,
-            WorkloadSpec(worker or shape(), sizes, **demand),
-        )
-        self.ledger.submit(workload)
+    def submit(self, name, least, most=None, worker=None, sizes=None, launcher=None, **terms):
+        sets = [PodSet(LAUNCHER, launcher, (1,), auxiliary=True)] if launcher else []
+        sets += [PodSet(WORKER, worker or shape(), sizes or range(least, (most or least) + 1))]
+        submitted = self.now + next(self._numbers) / 10**6
+        spec = WorkloadSpec(**{"pod_sets": tuple(sets), **terms})
+        self.ledger.submit(workload := Workload(name, name, submitted, spec))
         return workload
 
     def plan(self):
-        self.last = plan(self.ledger, self.now, self.policy)
+        self.last = self.planner.plan(self.now)
+        for error in self.last.faults.values():
+            raise error
         return self.last
 
     def run(self, *args, **more):
-        """Submits a workload and plans. If it is admitted, it starts."""
+        """Submits a workload and plans. If the workload is admitted, it starts."""
         workload = self.submit(*args, **more)
         self.plan()
-        if workload.target:
+        if workload.size:
             self.start(workload)
         return workload
 
     def start(self, workload):
-        for member, seat in workload.seats.items():
-            if seat.pod is None:
+        for each in workload.allocations.values():
+            if each.pod_uid is None:
                 uid = f"pod-{next(self._numbers)}"
-                key = workload.uid, member
-                self.ledger.set_pod(uid, seat.footprint, seat.node, None, key, seat.device)
+                self.ledger.set_pod(uid, each.info, each.node, planned=each, device=each.device)
         self.ledger.settle(workload, self.now)
 
     def finish_shrink(self, workload):
-        for member in [m for m in workload.seats if m >= workload.target]:
-            pod = workload.seats[member].pod
-            self.ledger.release(workload, member, self.now + 30)
-            self.ledger.remove_pod(pod)
+        pods = [each.pod_uid for each in workload.allocations_above(workload.size)]
+        self.ledger.release(workload, surplus_of(workload), self.now + 30)
+        self.remove(pods)
         self.ledger.settle(workload, self.now)
 
-    def gang(self, name, shapes, **demand):
-        return self.run(name, len(shapes), each=tuple(shapes), elastic=False, **demand)
+    def gang(self, name, shapes, **terms):
+        return self.run(name, 0, pod_sets=sets_of(shapes), elastic=False, **terms)
 
     def come_to_rest(self, rounds=50):
-        """Carries out every decision, and lets gaps pass, until a plan changes nothing."""
+        """Carries out every decision, and lets cooldowns pass, until a plan changes nothing."""
         for _ in range(rounds):
             changed = self.plan().changed
             for workload in changed:
                 if workload.evicted_for:
                     self.remove(self.end(workload))
                     self.ledger.submit(
-                        Workload(workload.uid, workload.name, workload.submitted, workload.demand)
+                        Workload(workload.uid, workload.name, workload.submitted, workload.spec)
                     )
-                elif workload.seats_above(workload.target):
+                elif workload.allocations_above(workload.size):
                     self.finish_shrink(workload)
                 else:
                     self.start(workload)
-            if not changed and not self.ledger.needs_plan:
+            if not changed and not self.planner.needs_plan:
                 if self.last.again_at is None:
                     return
                 self.now = self.last.again_at
         raise AssertionError("it never stops moving")
 
     def used(self, queue):
-        return sum(w.target for w in self.ledger.workloads.values() if w.demand.queue == queue)
+        return sum(w.size for w in self.ledger.workloads.values() if w.spec.queue == queue)
 
     def end(self, workload):
-        """Returns its pods, which are still there."""
-        pods = [seat.pod for seat in workload.seats.values()]
+        """Returns the workload's pods, which are still there."""
+        pods = [each.pod_uid for each in workload.allocations.values()]
         self.ledger.withdraw(workload, self.now + 30)
         return pods
 
@@ -145,5 +151,10 @@ class Bench:
         return uid
 
 
+def surplus_of(workload):
+    name = workload.spec.scalable.name
+    return [pod for pod in workload.allocations if pod.set == name and pod.number >= workload.size]
+
+
 def nodes_of(workload):
-    return [workload.seats[member].node for member in sorted(workload.seats) if member >= 0]
+    return [each.node for pod, each in sorted(workload.allocations.items()) if pod.set != LAUNCHER]

@@ -10,8 +10,8 @@ from itertools import count
 from malleo.scheduling.fairshare.tree import Queue
 from malleo.scheduling.model.devices import WHOLE_GPU
 from malleo.scheduling.model.pods import Preferences
+from malleo.scheduling.model.podsets import Topology
 from malleo.scheduling.model.workload import Workload
-from malleo.scheduling.placement.topology import Topology
 from tests.scheduling.builders import Bench, gpus, node, on, shape, share, term
 
 GIB = 2**30
@@ -47,7 +47,7 @@ class LivedIn(Bench):
         """A third are elastic. A tenth each have anti-affinity, have topology, are preemptible."""
         pick, name = self.random.choice, f"job-{next(self._names)}"
         template, least = pick(self.templates), pick(self.size.gangs)
-        pod, elastic = replace(template.footprint, labels={"job": name}), pick([False, False, True])
+        pod, elastic = replace(template.pod, labels={"job": name}), pick([False, False, True])
         topology, rule = None, self.random.randrange(20)
         if rule == 0:
             pod = replace(pod, anti_affinity=term("host", job=name))
@@ -61,13 +61,13 @@ class LivedIn(Bench):
             name,
             least,
             least * (1 + elastic),
-            replace(template, footprint=pod),
-            fixed=(shape(100, memory=GIB // 4),) if elastic else (),
+            replace(template, pod=pod),
+            launcher=shape(100, memory=GIB // 4) if elastic else None,
             queue=pick(self.queues),
             priority=pick([0, 0, 0, 1, 2]),
             elastic=elastic,
             preemptible=self.random.random() < 0.1,
-            gap=60,
+            cooldown=60,
             estimate=pick([None, self.random.uniform(60, 36000)]),
             topology=topology,
         )
@@ -76,7 +76,7 @@ class LivedIn(Bench):
     def end_job(self):
         for _ in range(20 if self.jobs else 0):
             position = self.random.randrange(len(self.jobs))
-            if self.jobs[position].target:
+            if self.jobs[position].size:
                 job = self.jobs.pop(position)
                 self.ledger.learn(job, self.now)
                 self.remove(self.end(job))
@@ -102,10 +102,10 @@ class LivedIn(Bench):
         for job in plan.changed:
             if job.evicted_for:
                 self.remove(self.end(job))
-                again = Workload(job.uid, job.name, job.submitted, job.demand)
+                again = Workload(job.uid, job.name, job.submitted, job.spec)
                 self.jobs[self.jobs.index(job)] = again
                 self.ledger.submit(again)
-            elif job.seats_above(job.target):
+            elif job.allocations_above(job.size):
                 self.finish_shrink(job)
             else:
                 self.start(job)

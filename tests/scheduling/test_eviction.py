@@ -1,8 +1,8 @@
 import random
 from itertools import combinations
 
-from malleo.scheduling.model.workload import Reason
-from malleo.scheduling.state.disruption_budgets import Budget
+from malleo.scheduling.model.reasons import Reason
+from malleo.scheduling.state.disruption_budgets import DisruptionBudget
 from tests.scheduling.builders import Bench, having, node, on, shape
 
 
@@ -16,7 +16,7 @@ def test_one_victim_is_taken_where_one_is_enough_and_it_is_of_the_lowest_priorit
         bench.run(f"p{priority}", 1, priority=priority, preemptible=True)
     urgent = bench.run("urgent", 1, priority=9)
     assert evicted(bench) == ["p1"]
-    assert urgent.wait.message == "room is being freed by evicting p1"
+    assert urgent.pending.message == "room is being freed by evicting p1"
 
 
 def test_one_large_victim_is_taken_before_two_small_ones():
@@ -41,20 +41,20 @@ def test_equals_and_those_who_have_not_consented_are_not_evicted():
     bench = Bench(node("a", 2))
     bench.run("equal", 1, priority=5, preemptible=True)
     bench.run("unwilling", 1)
-    assert bench.run("urgent", 1, priority=5).wait.reason is Reason.INSUFFICIENT_RESOURCES
-    assert bench.run("polite", 1, priority=9, may_displace=False).target == 0
+    assert bench.run("urgent", 1, priority=5).pending.reason is Reason.INSUFFICIENT_RESOURCES
+    assert bench.run("polite", 1, priority=9, may_preempt=False).size == 0
     assert not evicted(bench)
 
 
 def test_a_shrink_that_must_wait_for_its_gap_still_goes_before_an_eviction():
     bench = Bench(node("a"))
     bench.run("victim", 2, preemptible=True)
-    elastic = bench.run("elastic", 1, 2, gap=60, priority=1)
+    elastic = bench.run("elastic", 1, 2, cooldown=60, priority=1)
     bench.run("urgent", 1, priority=9)
     assert not evicted(bench)
     bench.now = 60
     bench.plan()
-    assert (elastic.target, evicted(bench)) == (1, [])
+    assert (elastic.size, evicted(bench)) == (1, [])
 
 
 def test_a_job_that_ignores_a_shrink_holds_up_no_eviction():
@@ -70,10 +70,10 @@ def test_a_job_that_ignores_a_shrink_holds_up_no_eviction():
 def test_a_disruption_budget_protects_its_pods_until_it_allows_the_whole_gang():
     bench = Bench(node("a", 2))
     bench.run("guarded", 2, worker=shape(labels={"app": "db"}), preemptible=True)
-    bench.ledger.set_budget(Budget("default", "db", having(app="db"), allowed=1))
+    bench.ledger.set_budget(DisruptionBudget("default", "db", having(app="db"), allowed=1))
     urgent = bench.run("urgent", 1, priority=9)
-    assert "the PodDisruptionBudget db limits evictions" in urgent.wait.message
-    bench.ledger.set_budget(Budget("default", "db", having(app="db"), allowed=2))
+    assert "the PodDisruptionBudget db limits evictions" in urgent.pending.message
+    bench.ledger.set_budget(DisruptionBudget("default", "db", having(app="db"), allowed=2))
     bench.plan()
     assert evicted(bench) == ["guarded"]
 
@@ -91,11 +91,11 @@ def packs(pods, free):
 
 
 def free_room(bench, gone):
-    seats = bench.ledger.cluster.seats - set(gone)
+    allocations = bench.ledger.cluster.allocations - set(gone)
     return {
         name: tuple(
             each.allocatable[resource]
-            - sum(s.footprint.requests.get(resource, 0) for s in seats if s.node == name)
+            - sum(s.info.requests.get(resource, 0) for s in allocations if s.node == name)
             for resource in ("cpu", "memory")
         )
         for name, each in bench.ledger.cluster.nodes.items()
@@ -110,28 +110,31 @@ def test_evictions_agree_with_brute_force():
         jobs = []
         for number in range(6):
             least, worker = pick(1, 2), shape(pick(1, 2), memory=pick(0, 2))
-            terms = {"priority": pick(0, 2), "preemptible": pick(0, 3) > 0, "may_displace": False}
+            terms = {"priority": pick(0, 2), "preemptible": pick(0, 3) > 0, "may_preempt": False}
             job = bench.run(f"j{number}", least, least + pick(0, 1), worker=worker, **terms)
-            jobs.append(job) if job.target else bench.end(job)
+            jobs.append(job) if job.size else bench.end(job)
         pods = [(pick(1, 3), pick(1, 3))] * pick(1, 4)
-        surplus = [seat for job in jobs for seat in job.seats_above(job.demand.minimum)]
-        willing = [job for job in jobs if job.demand.preemptible]
+        surplus = [
+            allocation for job in jobs for allocation in job.allocations_above(job.spec.minimum)
+        ]
+        willing = [job for job in jobs if job.spec.preemptible]
         enough = [
-            (max((job.demand.priority for job in victims), default=-1), len(victims))
+            (max((job.spec.priority for job in victims), default=-1), len(victims))
             for count in range(len(willing) + 1)
             for victims in combinations(willing, count)
             if packs(
-                pods, free_room(bench, surplus + [s for j in victims for s in j.seats.values()])
+                pods,
+                free_room(bench, surplus + [s for j in victims for s in j.allocations.values()]),
             )
         ]
 
         cpu, memory = pods[0]
         urgent = bench.run("urgent", len(pods), worker=shape(cpu, memory=memory), priority=9)
         victims = [victim for victim, _ in bench.last.evictions]
-        taken = max((job.demand.priority for job in victims), default=-1), len(victims)
+        taken = max((job.spec.priority for job in victims), default=-1), len(victims)
         # With (-1, 0) among them, shrinking will do.
         assert taken == min(enough, default=(-1, 0)), f"seed {seed}"
-        assert bool(enough) == bool(urgent.target or urgent.promise), f"seed {seed}"
+        assert bool(enough) == bool(urgent.size or urgent.nomination), f"seed {seed}"
         cases += bool(victims)
     assert cases > 200
 
@@ -145,8 +148,8 @@ def test_a_gang_of_mixed_shapes_that_fits_is_seldom_missed():
         pods = [kind for kind in kinds for _ in range(pick(1, 2))]
         fits = packs(sorted(pods, reverse=True), free_room(bench, ()))
         gang = bench.gang("gang", [shape(cpu, memory=memory) for cpu, memory in pods])
-        assert fits or not gang.target, f"seed {seed}"
+        assert fits or not gang.size, f"seed {seed}"
         fitting += fits
-        missed += fits and not gang.target
+        missed += fits and not gang.size
     print(f"missed {missed} of {fitting} gangs that fit")
     assert fitting > 1000 and missed < fitting / 100

@@ -7,7 +7,7 @@ import pytest
 
 from malleo.scheduling.fairshare.tree import Queue
 from malleo.scheduling.model.devices import WHOLE_GPU
-from malleo.scheduling.model.workload import Reason
+from malleo.scheduling.model.reasons import Reason
 from malleo.scheduling.policies.default import Default
 from malleo.scheduling.policies.paper import Paper
 from malleo.scheduling.state.resource_quotas import Quota
@@ -38,7 +38,7 @@ class Stream(Bench):
             self.remove(self.end(job))
             self.done.append(job)
             del self.lengths[job]
-        while self.ledger.needs_plan or self.now >= (self.last.again_at or 1e9):
+        while self.planner.needs_plan or self.now >= (self.last.again_at or 1e9):
             for job in self.plan().changed:
                 self.start(job)
                 self.began[job] = self.now
@@ -146,18 +146,20 @@ def held_for_large(cpu=8, **large):
 def test_only_work_that_ends_in_time_may_use_held_room():
     bench = held_for_large()
     jobs = [bench.run(f"t{seconds}", 1, estimate=seconds) for seconds in (2000, None, 900)]
-    assert [job.target for job in jobs] == [0, 0, 1]
-    assert jobs[0].wait.reason is Reason.RESERVED_FOR_OTHER and "large" in jobs[0].wait.message
-    assert "room is held for it" in bench.large.wait.message
+    assert [job.size for job in jobs] == [0, 0, 1]
+    assert (
+        jobs[0].pending.reason is Reason.RESERVED_FOR_OTHER and "large" in jobs[0].pending.message
+    )
+    assert "room is held for it" in bench.large.pending.message
 
 
 def test_room_that_it_will_not_need_is_not_held():
     bench = held_for_large(cpu=10)
-    assert [bench.run(name, 1).target for name in "xyz"] == [1, 1, 0]
+    assert [bench.run(name, 1).size for name in "xyz"] == [1, 1, 0]
 
 
 def test_a_higher_priority_passes():
-    assert held_for_large().run("urgent", 2, priority=1).target == 2
+    assert held_for_large().run("urgent", 2, priority=1).size == 2
 
 
 def test_a_job_that_overruns_its_estimate_is_not_evicted():
@@ -165,7 +167,7 @@ def test_a_job_that_overruns_its_estimate_is_not_evicted():
     passer = bench.run("passer", 4, estimate=10, preemptible=True)
     bench.remove(bench.end(bench.running))
     bench.now = 5000
-    assert not bench.plan().changed and passer.target == 4
+    assert not bench.plan().changed and passer.size == 4
 
 
 def test_elastic_jobs_use_held_room_and_give_it_back():
@@ -176,10 +178,10 @@ def test_elastic_jobs_use_held_room_and_give_it_back():
     bench.now = 50
     bench.remove(bench.end(brief))
     bench.come_to_rest()
-    assert (elastic.target, large in bench.ledger.agenda.guarded) == (5, True)
+    assert (elastic.size, large in bench.planner.queues.reservations.since) == (5, True)
     bench.remove(bench.end(lasting))
     bench.come_to_rest()
-    assert (elastic.target, large.target) == (2, 8)
+    assert (elastic.size, large.size) == (2, 8)
 
 
 def test_nothing_is_held_before_the_starvation_time():
@@ -187,7 +189,7 @@ def test_nothing_is_held_before_the_starvation_time():
     bench.run("running", 4)
     bench.run("large", 8)
     bench.now = PATIENCE - 1
-    assert bench.run("small", 1).target == 1
+    assert bench.run("small", 1).size == 1
 
 
 @pytest.mark.parametrize("obstacle", ["size", "stranger"])
@@ -196,7 +198,7 @@ def test_a_job_that_no_wait_can_help_blocks_nobody(obstacle):
     bench.stranger("a")
     bench.run("hopeless", 9 if obstacle == "size" else 8)
     bench.now = 10 * PATIENCE
-    assert bench.run("small", 7).target == 7
+    assert bench.run("small", 7).size == 7
 
 
 def test_g8_work_that_needs_no_gpu_passes_a_reservation_of_gpus():
@@ -205,8 +207,8 @@ def test_g8_work_that_needs_no_gpu_passes_a_reservation_of_gpus():
     bench.run("large", 2, worker=shape(**gpu))
     bench.now = PATIENCE + 1
     bench.plan()
-    assert bench.run("one", 1, worker=shape(**gpu)).target == 0
-    assert bench.run("cpu", 6).target == 6
+    assert bench.run("one", 1, worker=shape(**gpu)).size == 0
+    assert bench.run("cpu", 6).size == 6
 
 
 def test_each_pool_of_nodes_can_have_a_reservation():
@@ -216,7 +218,7 @@ def test_each_pool_of_nodes_can_have_a_reservation():
             bench.run(f"{name}{size}", size, worker=shape(node_affinity=on(host=name)))
     bench.now = PATIENCE + 1
     bench.plan()
-    assert "a4, b4" in bench.run("small", 1).wait.message
+    assert "a4, b4" in bench.run("small", 1).pending.message
 
 
 def test_a_debt_of_idle_room_delays_the_next_reservation_and_never_this_one():
@@ -227,17 +229,17 @@ def test_a_debt_of_idle_room_delays_the_next_reservation_and_never_this_one():
     bench.plan()
     small = bench.run("small", 1, estimate=2 * 10**6)
     bench.now = 10**6
-    bench.ledger.room_changed = True
+    bench.planner.queues.work.retry_all()
     assert not bench.plan().changed
     bench.remove(bench.end(running))
     bench.plan()
-    assert first.target == 8
+    assert first.size == 8
     bench.remove(bench.end(first))
     bench.plan()
-    assert small.target == 1 and not bench.ledger.agenda.guarded
+    assert small.size == 1 and not bench.planner.queues.reservations.since
     bench.now = bench.last.again_at
     bench.plan()
-    assert list(bench.ledger.agenda.guarded) == [second]
+    assert list(bench.planner.queues.reservations.since) == [second]
 
 
 def test_g7_holds_where_so_many_run_that_forecasts_are_kept():

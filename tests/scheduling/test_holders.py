@@ -4,9 +4,9 @@ import random
 
 from malleo.scheduling.model.devices import HOLDER, WHOLE_GPU, is_unnamed
 from malleo.scheduling.model.pods import PodInfo
-from malleo.scheduling.model.workload import Reason
-from malleo.scheduling.state import holder_pods as holders
-from tests.scheduling.builders import Bench, gpus, node, shape, share
+from malleo.scheduling.model.reasons import Reason
+from malleo.scheduling.state import holder_pods
+from tests.scheduling.builders import WORKER, Bench, gpus, node, shape, share
 
 WHOLE = shape(**{WHOLE_GPU: 1})
 
@@ -22,7 +22,7 @@ def start_holder(bench, slot, device):
     uid = f"holder-{device}"
     bench.ledger.set_pod(uid, PodInfo("malleo-system", HOLDER), "a")
     for holds in (slot, device):
-        holders.hold(bench.ledger, bench.ledger.allocation_of(uid), holds)
+        holder_pods.hold(bench.ledger, bench.ledger.allocation_of(uid), holds)
     return uid
 
 
@@ -30,7 +30,7 @@ def shared(bench, name, time, device, **demand):
     workload = bench.submit(name, 1, worker=share(time), **demand)
     bench.plan()
     if workload.awaits_holder:
-        start_holder(bench, workload.seats[0].device, device)
+        start_holder(bench, workload.allocations[WORKER, 0].device, device)
     bench.start(workload)
     return workload
 
@@ -39,10 +39,10 @@ def test_shares_wait_for_one_holder_and_take_the_gpu_that_it_gets():
     bench = plugin_node("g", "h")
     both = [bench.submit(name, 1, worker=share(400)) for name in "xy"]
     bench.plan()
-    ((_, slot),) = holders.unheld(bench.ledger)
+    ((_, slot),) = holder_pods.unheld(bench.ledger)
     assert all(workload.awaits_holder for workload in both)
     start_holder(bench, slot, "h")
-    assert [workload.seats[0].device for workload in both] == ["h", "h"]
+    assert [workload.allocations[WORKER, 0].device for workload in both] == ["h", "h"]
 
 
 def test_a_shared_gpu_is_not_given_whole_until_its_holder_has_gone():
@@ -51,20 +51,20 @@ def test_a_shared_gpu_is_not_given_whole_until_its_holder_has_gone():
     whole = bench.run("whole", 1, worker=WHOLE)
     bench.remove(bench.end(small))
     bench.plan()
-    assert whole.wait.reason is Reason.WAITING_FOR_ROOM
+    assert whole.pending.reason is Reason.WAITING_FOR_ROOM
     bench.remove(["holder-g"])
     bench.plan()
-    assert whole.target == 1
+    assert whole.size == 1
 
 
 def test_a_gpu_that_is_given_whole_is_not_shared():
     bench = plugin_node("g")
     bench.stranger("a", **{WHOLE_GPU: 1})
-    assert f"lacks {WHOLE_GPU}" in bench.run("small", 1, worker=share(100)).wait.message
+    assert f"lacks {WHOLE_GPU}" in bench.run("small", 1, worker=share(100)).pending.message
 
 
 def test_the_holder_needs_room_too():
-    wait = plugin_node("g", pods=1).run("small", 1, worker=share(100)).wait
+    wait = plugin_node("g", pods=1).run("small", 1, worker=share(100)).pending
     assert "lacks pods for a GPU's holder pod" in wait.message
 
 
@@ -73,26 +73,26 @@ def test_evicting_the_last_share_frees_the_whole_gpu():
     small = shared(bench, "small", 100, "g", preemptible=True)
     whole = bench.run("whole", 1, worker=WHOLE, priority=1)
     assert small.evicted_for == "whole"
-    assert not bench.run("latecomer", 1, worker=share(100)).target
+    assert not bench.run("latecomer", 1, worker=share(100)).size
     bench.remove(bench.end(small))
     bench.plan()
-    assert not whole.target
+    assert not whole.size
     bench.remove(["holder-g"])
     bench.plan()
-    assert whole.target == 1
+    assert whole.size == 1
 
 
 def test_a_named_gpu_can_be_joined_but_not_chosen():
     bench = plugin_node("g", "h")
     named = bench.run("named", 1, worker=share(100, device="h"))
-    assert "a device plugin, which chooses" in named.wait.message
+    assert "a device plugin, which chooses" in named.pending.message
     shared(bench, "first", 100, "h")
     bench.plan()
-    assert named.seats[0].device == "h"
+    assert named.allocations[WORKER, 0].device == "h"
 
 
 def test_gpus_that_the_plugin_slices_are_left_alone():
-    wait = plugin_node("g", advertised=4).run("small", 1, worker=share(100)).wait
+    wait = plugin_node("g", advertised=4).run("small", 1, worker=share(100)).pending
     assert "shares them already" in wait.message
 
 
@@ -107,18 +107,18 @@ def test_shared_and_whole_gpus_never_exceed_the_node_in_random_histories():
             worker = chance.choice([WHOLE, share(300), share(600)])
             bench.submit(f"j{step}", 1, 2, worker, priority=chance.randint(0, 2))
             bench.plan()
-            for _, slot in holders.unheld(ledger):
+            for _, slot in holder_pods.unheld(ledger):
                 assert is_unnamed(slot)
                 free = sorted({"g", "h", "i"} - given.keys())
                 given[device] = start_holder(bench, slot, device := chance.choice(free))
             for job in ledger.workloads.values():
-                if job.seats_above(job.target):
+                if job.allocations_above(job.size):
                     bench.finish_shrink(job)
-                elif job.target:
+                elif job.size:
                     bench.start(job)
-            pods = [seat for seat in ledger.cluster.seats if seat.pod]
-            assert sum(seat.footprint.requests.get(WHOLE_GPU, 0) for seat in pods) <= 3
-            assert {seat.device for seat in pods if seat.device} <= given.keys()
+            pods = [allocation for allocation in ledger.cluster.allocations if allocation.pod_uid]
+            assert sum(allocation.info.requests.get(WHOLE_GPU, 0) for allocation in pods) <= 3
+            assert {allocation.device for allocation in pods if allocation.device} <= given.keys()
             most = max(most, len(given))
             if chance.random() < 0.6:
                 spent = [d for d, uid in given.items() if ledger.allocation_of(uid).holds is None]

@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 
 from malleo.scheduling.model.pods import HostPort, PodTerm, Spread
+from malleo.scheduling.model.reasons import Reason
 from malleo.scheduling.model.selectors import CORDON, Requirement, Taint, Toleration
-from malleo.scheduling.model.workload import Reason
-from tests.scheduling.builders import Bench, having, node, nodes_of, on, shape, term
+from tests.scheduling.builders import LAUNCHER, Bench, having, node, nodes_of, on, shape, term
 
 APP = {"app": "x"}
 GPU = Taint("gpu", "true")
@@ -35,7 +35,7 @@ def zoned():
 def test_an_unsuitable_node_is_named_and_passed_over(bad, worker, words):
     bench = Bench(bad)
     job = bench.run("job", 1, worker=worker)
-    assert words in job.wait.message
+    assert words in job.pending.message
     bench.ledger.set_node(node("b", 64, memory=2, fpga=1))
     bench.plan()
     assert nodes_of(job) == ["b"]
@@ -44,7 +44,7 @@ def test_an_unsuitable_node_is_named_and_passed_over(bad, worker, words):
 @pytest.mark.parametrize("toleration", [Toleration(), Toleration("gpu"), Toleration("gpu", "true")])
 def test_a_tolerated_taint_is_no_obstacle(toleration):
     job = Bench(node("a", taints=[GPU])).run("job", 1, worker=shape(tolerations=(toleration,)))
-    assert job.target == 1
+    assert job.size == 1
 
 
 @pytest.mark.parametrize(
@@ -69,14 +69,14 @@ def test_a_gang_that_repels_itself_takes_one_domain_each():
     worker = shape(labels=APP, anti_affinity=term("zone", **APP))
     bench = zoned()
     assert sorted(nodes_of(bench.run("job", 1, 8, worker=worker))) == ["a1", "b1"]
-    assert bench.run("three", 3, worker=worker).wait.reason is Reason.NEVER_FITS
+    assert bench.run("three", 3, worker=worker).pending.reason is Reason.NEVER_FITS
 
 
 def test_another_pods_anti_affinity_is_honoured_within_its_namespaces():
     bench = zoned()
     bench.stranger("a1", anti_affinity=term("zone", **APP))
     assert set(nodes_of(bench.run("job", 1, 12, worker=shape(labels=APP)))) == {"b1"}
-    assert bench.run("far", 1, worker=shape(labels=APP, namespace="other")).target == 1
+    assert bench.run("far", 1, worker=shape(labels=APP, namespace="other")).size == 1
 
 
 def test_a_refusal_is_not_passed_on_to_a_job_with_other_labels():
@@ -84,7 +84,7 @@ def test_a_refusal_is_not_passed_on_to_a_job_with_other_labels():
     bench.stranger("a", anti_affinity=term("host", **APP))
     shunned, welcome = bench.submit("x", 1, worker=shape(labels=APP)), bench.submit("y", 1)
     bench.plan()
-    assert (shunned.target, welcome.target) == (0, 1)
+    assert (shunned.size, welcome.size) == (0, 1)
 
 
 def test_a_namespace_selector_reaches_other_namespaces():
@@ -98,7 +98,7 @@ def test_a_namespace_selector_reaches_other_namespaces():
 def test_a_job_waits_for_the_pod_that_it_must_be_near():
     bench = zoned()
     job = bench.run("job", 1, worker=shape(affinity=term("host", **APP)))
-    assert job.wait.reason is Reason.INSUFFICIENT_RESOURCES
+    assert job.pending.reason is Reason.INSUFFICIENT_RESOURCES
     bench.stranger("a2", labels=APP)
     bench.plan()
     assert nodes_of(job) == ["a2"]
@@ -120,19 +120,19 @@ def test_spread_keeps_the_skew_and_stops_when_a_domain_is_full():
 
 def test_spread_over_too_few_domains_allows_only_the_skew():
     rule = Spread("zone", having(**APP), min_domains=3)
-    assert zoned().run("job", 1, 12, worker=shape(labels=APP, spread=(rule,))).target == 2
+    assert zoned().run("job", 1, 12, worker=shape(labels=APP, spread=(rule,))).size == 2
 
 
 def test_a_launcher_goes_where_it_costs_no_worker():
     bench = Bench(node("a", 4), node("b", 5))
-    job = bench.run("job", 4, worker=shape(2), fixed=(shape(1),))
-    assert (job.target, job.seats[-1].node) == (4, "b")
+    job = bench.run("job", 4, worker=shape(2), launcher=shape(1))
+    assert (job.size, job.allocations[LAUNCHER, 0].node) == (4, "b")
 
 
 def test_a_launcher_can_ask_to_be_with_worker_0():
     worker = shape(index_label="index", node_affinity=on(zone="b"))
-    job = zoned().run("job", 2, worker=worker, fixed=(shape(affinity=term("host", index="0")),))
-    assert job.seats[-1].node == "b1"
+    job = zoned().run("job", 2, worker=worker, launcher=shape(affinity=term("host", index="0")))
+    assert job.allocations[LAUNCHER, 0].node == "b1"
 
 
 def test_pods_are_packed_unless_they_request_nothing():

@@ -2,8 +2,9 @@ import random
 
 import pytest
 
-from malleo.scheduling.fairshare.tree import GPU, Queue
-from malleo.scheduling.model.workload import Reason
+from malleo.scheduling.fairshare.tree import Queue
+from malleo.scheduling.model.devices import GPU
+from malleo.scheduling.model.reasons import Reason
 from tests.scheduling.builders import Bench, node, shape
 
 
@@ -18,7 +19,7 @@ def test_free_room_is_divided_by_weight_in_one_plan():
     bench = bench_with(Queue("a", weight=2), Queue("b"))
     a, b = (bench.submit(name, 1, 12, queue=name) for name in "ab")
     bench.plan()
-    assert (a.target, b.target) == (8, 4)
+    assert (a.size, b.size) == (8, 4)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -28,7 +29,7 @@ def test_shares_settle_at_the_weights_within_a_worker_and_stop_moving(seed):
     bench = bench_with(Queue("a", weight=2), Queue("b"), cpu=slots)
     queues = ["a"] * pick(1, 3) + ["b"] * pick(1, 3)
     for number, queue in enumerate(random.Random(seed).sample(queues, len(queues))):
-        bench.submit(f"j{number}", 1, slots, queue=queue, gap=pick(0, 30))
+        bench.submit(f"j{number}", 1, slots, queue=queue, cooldown=pick(0, 30))
         if pick(0, 1):
             bench.come_to_rest()
     bench.come_to_rest()
@@ -49,7 +50,7 @@ def test_priority_goes_before_fairness():
     bench.run("high", 1, 12, queue="a", priority=5)
     low = bench.run("low", 1, 12, queue="b")
     bench.come_to_rest()
-    assert (bench.used("a"), low.target) == (12, 0)
+    assert (bench.used("a"), low.size) == (12, 0)
 
 
 def test_a_stream_of_jobs_does_not_take_more_than_its_queues_share():
@@ -63,14 +64,14 @@ def test_a_stream_of_jobs_does_not_take_more_than_its_queues_share():
 
 def test_a_guarantee_comes_back_in_one_shrink_at_the_end_of_the_borrowers_gap():
     bench = bench_with(Queue("owner", guarantee={"cpu": 8}), Queue("borrower", weight=100))
-    borrower = bench.run("borrower", 1, 12, queue="borrower", priority=9, gap=60)
+    borrower = bench.run("borrower", 1, 12, queue="borrower", priority=9, cooldown=60)
     owner = bench.run("owner", 1, 12, queue="owner")
-    assert (borrower.target, bench.last.again_at) == (12, 60)
+    assert (borrower.size, bench.last.again_at) == (12, 60)
     bench.now = 60
     bench.plan()
     bench.finish_shrink(borrower)
     bench.plan()
-    assert (borrower.target, owner.target) == (4, 8)
+    assert (borrower.size, owner.size) == (4, 8)
 
 
 def test_a_guarantee_is_taken_back_by_shrinking_before_evicting():
@@ -78,7 +79,7 @@ def test_a_guarantee_is_taken_back_by_shrinking_before_evicting():
     rigid = bench.run("rigid", 6, queue="other", preemptible=True, priority=9)
     elastic = bench.run("elastic", 2, 6, queue="other", priority=9)
     bench.run("first", 4, queue="owner")
-    assert (elastic.target, rigid.evicted_for) == (2, None)
+    assert (elastic.size, rigid.evicted_for) == (2, None)
     bench.finish_shrink(elastic)
     bench.run("second", 4, queue="owner")
     assert rigid.evicted_for == "second"
@@ -87,32 +88,32 @@ def test_a_guarantee_is_taken_back_by_shrinking_before_evicting():
 def test_no_priority_takes_a_queue_below_its_guarantee():
     bench = bench_with(Queue("owner", guarantee={"cpu": 8}))
     owner = bench.run("owner", 1, 12, queue="owner", preemptible=True)
-    assert bench.run("greedy", 5, priority=9).target == 0
-    assert (owner.target, owner.evicted_for) == (12, None)
+    assert bench.run("greedy", 5, priority=9).size == 0
+    assert (owner.size, owner.evicted_for) == (12, None)
     bench.run("modest", 4, priority=9)
-    assert owner.target == 8
+    assert owner.size == 8
 
 
 def test_beyond_its_guarantee_a_queue_runs_only_what_can_be_taken_back():
     bench = bench_with(Queue("q", guarantee={"cpu": 3}))
-    assert bench.run("fixed", 1, 12, queue="q", elastic=False).target == 3
+    assert bench.run("fixed", 1, 12, queue="q", elastic=False).size == 3
     firm = bench.run("firm", 1, queue="q", priority=9)
-    assert firm.wait.reason is Reason.QUOTA_EXCEEDED
-    assert "no more guaranteed cpu" in firm.wait.message
-    assert bench.run("willing", 9, queue="q", preemptible=True).target == 9
+    assert firm.pending.reason is Reason.QUOTA_EXCEEDED
+    assert "no more guaranteed cpu" in firm.pending.message
+    assert bench.run("willing", 9, queue="q", preemptible=True).size == 9
 
 
 def test_a_limit_holds_against_any_priority_and_counts_a_bound_namespaces_other_pods():
     bench = bench_with(Queue("q", limit={"cpu": 5}))
     bench.stranger("n")
     bench.ledger.set_namespace("default", {}, "q")
-    assert bench.run("job", 4, 12, queue="q").target == 4
-    assert "at its limit of cpu" in bench.run("urgent", 1, queue="q", priority=9).wait.message
+    assert bench.run("job", 4, 12, queue="q").size == 4
+    assert "at its limit of cpu" in bench.run("urgent", 1, queue="q", priority=9).pending.message
 
 
 def test_whole_gpus_count_as_malleos():
     bench = bench_with(Queue("q", limit={GPU: 2500}), **{"nvidia.com/gpu": 8})
-    assert bench.run("job", 1, 8, queue="q", worker=shape(**{"nvidia.com/gpu": 1})).target == 2
+    assert bench.run("job", 1, 8, queue="q", worker=shape(**{"nvidia.com/gpu": 1})).size == 2
 
 
 def test_deleting_a_queue_neither_stops_its_work_nor_lifts_its_limit():
@@ -120,4 +121,4 @@ def test_deleting_a_queue_neither_stops_its_work_nor_lifts_its_limit():
     job = bench.run("job", 1, 12, queue="q")
     bench.ledger.remove_queue("q")
     bench.come_to_rest()
-    assert job.target == 5
+    assert job.size == 5

@@ -15,6 +15,7 @@ from malleo.scheduling.policies.paper import Paper
 from malleo.simulation import synthetic
 from malleo.simulation.contenders import Contender
 from malleo.simulation.replay import replay
+from tests.scheduling.builders import LAUNCHER
 from tests.scheduling.lived_in import LivedIn, Size
 
 RECORDS = Path(__file__).parent / "recorded"
@@ -27,13 +28,16 @@ def lived_in(policy, seed, queues):
     events = [scene.add_job, scene.end_job, scene.add_stranger, scene.end_stranger]
     for _ in range(300):
         scene.now += scene.random.uniform(0, 20)
-        pending = sum(not job.target for job in scene.jobs)
+        pending = sum(not job.size for job in scene.jobs)
         scene.random.choices(events, [4 * (pending < MOST_PENDING), 1.5, 1, 1])[0]()
-        while scene.ledger.needs_plan or (scene.last.again_at or float("inf")) <= scene.now:
+        while scene.planner.needs_plan or (scene.last.again_at or float("inf")) <= scene.now:
             for job, before in sorted(scene.plan().changed.items(), key=lambda each: each[0].name):
-                seats = sorted((m < 0, m, s.node, s.device or "") for m, s in job.seats.items())
-                where = crc32(" ".join(f"{node}:{gpu}" for _, _, node, gpu in seats).encode())
-                change = f"evicted for {job.evicted_for}" if job.evicted_for else job.target
+                allocations = sorted(
+                    (pod.set == LAUNCHER, pod, each.node, each.device or "")
+                    for pod, each in job.allocations.items()
+                )
+                where = crc32(" ".join(f"{node}:{gpu}" for _, _, node, gpu in allocations).encode())
+                change = f"evicted for {job.evicted_for}" if job.evicted_for else job.size
                 yield f"{scene.now:.0f} {job.name} {before} -> {change} at {where:08x}"
             scene.carry_out(scene.last)
 

@@ -7,7 +7,7 @@ import pytest
 from malleo.scheduling.model.devices import WHOLE_GPU
 from malleo.scheduling.model.pods import Contention, PodTemplateInfo, Preferences
 from malleo.scheduling.model.selectors import CORDON, Taint
-from malleo.scheduling.placement.scores.weighted import blend
+from malleo.scheduling.placement.scores.weighted import weighted
 from malleo.scheduling.policies.default import Default
 from tests.scheduling.builders import Bench, footprint, node, nodes_of, on, shape, term
 
@@ -30,7 +30,7 @@ def gpu_node(bench):
 
 
 def busy(bench):
-    bench.ledger.cluster.set_usage({"a": {"cpu": 3}})
+    bench.ledger.set_load({"a": {"cpu": 3}})
 
 
 def dear(bench):
@@ -76,7 +76,7 @@ def shy(bench):
 )
 def test_a_score_changes_the_choice_and_yields_to_a_constraint(score, arrange):
     def choice(weights, cordoned=False):
-        bench = Bench(node("a"), node("b"), policy=Default(score=blend(weights)))
+        bench = Bench(node("a"), node("b"), policy=Default(score=weighted(weights)))
         bench.remove(bench.end(bench.run("earlier", 1)))  # so that the old ranking is cached
         worker = arrange(bench)
         if cordoned:
@@ -91,7 +91,7 @@ def test_a_score_changes_the_choice_and_yields_to_a_constraint(score, arrange):
 def test_use_that_requests_account_for_is_as_good_as_no_reading():
     bench = Bench(node("a"), node("b"), policy=Default())
     bench.stranger("a", cpu=2), bench.stranger("b", cpu=2)
-    bench.ledger.cluster.set_usage({"a": {"cpu": 2}})
+    bench.ledger.set_load({"a": {"cpu": 2}})
     assert nodes_of(bench.run("job", 1)) == ["a"]
 
 

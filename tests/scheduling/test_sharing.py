@@ -8,8 +8,8 @@ import pytest
 
 from malleo.scheduling.fairshare.tree import Queue
 from malleo.scheduling.model.devices import GPU, Device
-from malleo.scheduling.model.workload import Reason
-from tests.scheduling.builders import Bench, gpus, node, share
+from malleo.scheduling.model.reasons import Reason
+from tests.scheduling.builders import WORKER, Bench, gpus, node, sets_of, share
 
 
 def bench_with(**nodes):
@@ -24,20 +24,20 @@ def one(bench, name, time, **terms):
 
 
 def device_of(workload):
-    return workload.seats[0].device
+    return workload.allocations[WORKER, 0].device
 
 
 def test_shares_fill_a_gpu_exactly():
     bench = bench_with(a=gpus("g"))
     assert [device_of(one(bench, f"s{n}", n)) for n in (200, 400, 300, 100)] == ["g"] * 4
-    assert "lacks GPU time" in one(bench, "more", 1).wait.message
+    assert "lacks GPU time" in one(bench, "more", 1).pending.message
 
 
 def test_memory_runs_out_apart_from_time():
     bench = bench_with(a=gpus("g", memory=40))
     one(bench, "large", 100, memory=30)
-    assert "lacks GPU memory" in one(bench, "by-default", 300).wait.message
-    assert one(bench, "small", 300, memory=10).target
+    assert "lacks GPU memory" in one(bench, "by-default", 300).pending.message
+    assert one(bench, "small", 300, memory=10).size
 
 
 def test_shares_pack_so_that_whole_gpus_stay_free():
@@ -63,7 +63,7 @@ def test_a_share_gets_the_model_or_the_device_that_it_names():
     ],
 )
 def test_a_share_that_no_gpu_suits_never_fits(terms, words):
-    wait = one(bench_with(a=gpus("g")), "odd", 100, **terms).wait
+    wait = one(bench_with(a=gpus("g")), "odd", 100, **terms).pending
     assert wait.reason is Reason.NEVER_FITS and words in wait.message
 
 
@@ -73,14 +73,14 @@ def test_an_affinity_starts_on_the_emptiest_gpu_and_stays_there():
     assert device_of(first) != device_of(plain)
     assert device_of(one(bench, "unrelated", 100)) == device_of(plain)
     assert device_of(one(bench, "second", 400, affinity="x")) == device_of(first)
-    assert one(bench, "third", 200, affinity="x").wait.reason is Reason.INSUFFICIENT_RESOURCES
+    assert one(bench, "third", 200, affinity="x").pending.reason is Reason.INSUFFICIENT_RESOURCES
 
 
 def test_labels_hold_within_a_namespace():
     bench = bench_with(a=gpus("g"))
     one(bench, "first", 100, anti_affinity="x")
-    assert 'antiAffinity "x"' in one(bench, "second", 100, anti_affinity="x").wait.message
-    assert one(bench, "foreign", 100, anti_affinity="x", namespace="other").target
+    assert 'antiAffinity "x"' in one(bench, "second", 100, anti_affinity="x").pending.message
+    assert one(bench, "foreign", 100, anti_affinity="x", namespace="other").size
 
 
 def test_no_exclusion_counts_as_one():
@@ -88,13 +88,13 @@ def test_no_exclusion_counts_as_one():
     plain, first = one(bench, "plain", 100), one(bench, "first", 100, exclusion="x")
     assert device_of(one(bench, "second", 100, exclusion="x")) == device_of(first)
     assert device_of(one(bench, "also-plain", 100)) == device_of(plain) != device_of(first)
-    assert "another exclusion" in one(bench, "other", 100, exclusion="y").wait.message
+    assert "another exclusion" in one(bench, "other", 100, exclusion="y").pending.message
 
 
 def test_labels_that_contradict_each_other_across_shares_are_named():
     bench = bench_with(a=gpus("g", "h"))
     one(bench, "first", 100, affinity="together", anti_affinity="apart")
-    message = one(bench, "second", 100, affinity="together", anti_affinity="apart").wait.message
+    message = one(bench, "second", 100, affinity="together", anti_affinity="apart").pending.message
     assert 'antiAffinity "apart" on the GPU of the affinity "together"' in message
 
 
@@ -102,7 +102,7 @@ def test_a_lost_gpu_leaves_the_others_and_takes_shares_when_it_is_back():
     bench = bench_with(a=(Device("g", "A100", 40, healthy=False), *gpus("h")))
     assert device_of(one(bench, "first", 800)) == "h"
     second = one(bench, "second", 800)
-    assert second.wait.reason is Reason.INSUFFICIENT_RESOURCES
+    assert second.pending.reason is Reason.INSUFFICIENT_RESOURCES
     bench.ledger.set_gpus("a", gpus("g", "h"))
     bench.plan()
     assert device_of(second) == "g"
@@ -110,17 +110,17 @@ def test_a_lost_gpu_leaves_the_others_and_takes_shares_when_it_is_back():
 
 def test_a_gpu_of_unknown_size_takes_shares_that_name_no_memory():
     bench = bench_with(a=gpus("g", memory=0))
-    assert one(bench, "plain", 500).target
-    assert one(bench, "sized", 100, memory=1).wait.reason is Reason.NEVER_FITS
+    assert one(bench, "plain", 500).size
+    assert one(bench, "sized", 100, memory=1).pending.reason is Reason.NEVER_FITS
 
 
 def test_an_urgent_share_shrinks_a_job_by_just_enough_of_one_gpu():
     bench = bench_with(a=gpus("g"))
     job = bench.run("job", 1, 8, worker=share(250))
-    assert job.target == 4
+    assert job.size == 4
     urgent = bench.submit("urgent", 1, worker=share(300), priority=1)
     bench.come_to_rest()
-    assert (job.target, urgent.target) == (2, 1)
+    assert (job.size, urgent.size) == (2, 1)
 
 
 def test_room_on_two_gpus_does_not_add_up():
@@ -129,13 +129,13 @@ def test_room_on_two_gpus_does_not_add_up():
         one(bench, name, 500, device=name)
     job = bench.run("job", 1, 4, worker=share(250))
     bench.run("urgent", 1, worker=share(600), priority=1)
-    assert job.target == 4
+    assert job.size == 4
 
 
 def test_a_queue_counts_fractions():
     bench = bench_with(a=gpus("g", "h"))
     bench.ledger.set_queue(Queue("team", limit={GPU: 1250}))
-    assert bench.run("job", 1, 8, worker=share(250), queue="team").target == 5
+    assert bench.run("job", 1, 8, worker=share(250), queue="team").size == 5
 
 
 def random_share(pick):
@@ -147,9 +147,9 @@ def random_share(pick):
 
 def judge(bench, devices):
     on = defaultdict(list)
-    for seat in bench.ledger.cluster.seats:
-        if not seat.promised:
-            on[devices[seat.device]].append(seat.footprint.share)
+    for allocation in bench.ledger.cluster.allocations:
+        if not allocation.is_nominated:
+            on[devices[allocation.device]].append(allocation.info.share)
     homes = Counter()
     for device, shares in on.items():
         assert sum(each.time for each in shares) <= 1000
@@ -177,18 +177,18 @@ def test_no_gpu_is_overbooked_and_no_label_broken_in_random_histories():
             worker = random_share(chance.choice)
             job = bench.submit(f"j{step}", chance.randint(1, 2), 4, worker, **terms)
             if chance.random() < 0.2:
-                gang = {"each": (worker, random_share(chance.choice)), "sizes": (2,)}
-                bench.ledger.amend(job, replace(job.demand, elastic=False, **gang))
+                members = sets_of([worker, random_share(chance.choice)])
+                bench.ledger.amend(job, replace(job.spec, elastic=False, pod_sets=members))
             for changed, before in bench.plan().changed.items():
-                seen["shrinks"] += changed.target < before
+                seen["shrinks"] += changed.size < before
                 seen["starts"] += not before
-                if changed.target > before:
+                if changed.size > before:
                     bench.start(changed)
             judge(bench, devices)
             for job in list(bench.ledger.workloads.values()):
                 if job.evicted_for:
                     leaving += bench.end(job)
-                elif job.seats_above(job.target) and chance.random() < 0.7:
+                elif job.allocations_above(job.size) and chance.random() < 0.7:
                     bench.finish_shrink(job)
             if chance.random() < 0.7:
                 bench.remove(leaving)
@@ -196,5 +196,7 @@ def test_no_gpu_is_overbooked_and_no_label_broken_in_random_histories():
             leaving += bench.end(job)
         bench.remove(leaving)
         cluster = bench.ledger.cluster
-        assert not cluster.affinities and not any(a.shared for a in cluster.accounts.values())
+        assert not cluster.gpus.affinities and not any(
+            a.shared for a in cluster.gpus.nodes.values()
+        )
     assert min(seen.values()) > 100, seen

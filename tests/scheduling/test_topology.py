@@ -1,12 +1,11 @@
 import random
-from dataclasses import replace
 from itertools import accumulate
 
 import pytest
 
-from malleo.scheduling.model.workload import Reason
-from malleo.scheduling.placement.topology import Topology
-from tests.scheduling.builders import Bench, node, nodes_of, on, shape
+from malleo.scheduling.model.podsets import Topology
+from malleo.scheduling.model.reasons import Reason
+from tests.scheduling.builders import WORKER, Bench, node, nodes_of, on, shape
 
 REQUIRED, PREFERRED = Topology("rack", required=True), Topology("rack", required=False)
 
@@ -17,27 +16,27 @@ def racks(**cpus):
 
 
 def racks_of(job):
-    return "".join(sorted({seat.node[0] for seat in job.seats.values()}))
+    return "".join(sorted({allocation.node[0] for allocation in job.allocations.values()}))
 
 
 @pytest.mark.parametrize("topology", [REQUIRED, PREFERRED])
 def test_a_gang_takes_the_smallest_rack_that_holds_it_with_its_launcher(topology):
-    job = racks(a=2, b=3, c=8).run("job", 4, fixed=(shape(),), topology=topology)
+    job = racks(a=2, b=3, c=8).run("job", 4, launcher=shape(), topology=topology)
     assert racks_of(job) == "b"
 
 
 def test_an_elastic_job_takes_a_rack_that_it_can_grow_in():
     job = racks(a=1, b=3).run("job", 2, 20, topology=REQUIRED)
-    assert (racks_of(job), job.target) == ("b", 6)
+    assert (racks_of(job), job.size) == ("b", 6)
 
 
 def test_required_waits_though_the_room_is_there_across_racks():
     bench = racks(a=2, b=2)
     bench.stranger("a1"), bench.stranger("b1")
-    wait = bench.run("job", 4, topology=REQUIRED).wait
+    wait = bench.run("job", 4, topology=REQUIRED).pending
     assert wait.reason is Reason.INSUFFICIENT_RESOURCES
     assert "needs 4 workers, 3 fit" in wait.message and "its topology, one rack" in wait.message
-    assert bench.run("wider", 5, topology=REQUIRED).wait.reason is Reason.NEVER_FITS
+    assert bench.run("wider", 5, topology=REQUIRED).pending.reason is Reason.NEVER_FITS
 
 
 def test_growth_and_replacements_stay_in_the_rack():
@@ -46,20 +45,20 @@ def test_growth_and_replacements_stay_in_the_rack():
     job = bench.run("job", 2, 8, topology=REQUIRED)
     bench.remove(bench.end(blocker))
     bench.come_to_rest()
-    assert (racks_of(job), job.target) == ("a", 4)
-    pod, where = job.seats[3].pod, job.seats[3].node
-    bench.ledger.release(job, 3, None)
+    assert (racks_of(job), job.size) == ("a", 4)
+    pod, where = job.allocations[WORKER, 3].pod_uid, job.allocations[WORKER, 3].node
+    bench.ledger.release(job, [(WORKER, 3)], None)
     bench.remove([pod])
     bench.stranger(where)
     bench.plan()
-    assert 3 not in job.seats
+    assert (WORKER, 3) not in job.allocations
 
 
 def test_preferred_growth_fills_its_own_rack_before_another():
     bench = racks(a=4, b=1)
     job = bench.run("job", 2, topology=PREFERRED)
     bench.ledger.set_node(node("b3", 1, {"rack": "b"}))
-    bench.ledger.amend(job, replace(job.demand, sizes=range(2, 5)))
+    bench.ledger.amend(job, job.spec.with_sizes(range(2, 5)))
     bench.plan()
     assert [name[0] for name in nodes_of(job)] == ["b", "b", "b", "a"]
 
@@ -71,7 +70,7 @@ def test_victims_are_chosen_so_that_the_room_is_in_one_place(topology):
     low = bench.run("low", 1, 6, priority=1)
     urgent = bench.submit("urgent", 4, priority=2, topology=topology)
     bench.plan()
-    assert (lowest.target, low.target) == (4, 2)
+    assert (lowest.size, low.size) == (4, 2)
     bench.finish_shrink(low)
     bench.plan()
     assert racks_of(urgent) == "b"
@@ -79,8 +78,8 @@ def test_victims_are_chosen_so_that_the_room_is_in_one_place(topology):
 
 def test_an_unknown_label_is_named_if_required_and_harmless_if_preferred():
     bench = Bench(node("a"))
-    assert "no node has the label rack" in bench.run("x", 1, topology=REQUIRED).wait.message
-    assert bench.run("y", 2, 4, topology=PREFERRED).target == 4
+    assert "no node has the label rack" in bench.run("x", 1, topology=REQUIRED).pending.message
+    assert bench.run("y", 2, 4, topology=PREFERRED).size == 4
 
 
 def test_preferred_spans_no_more_racks_than_the_free_room_forces():

@@ -15,7 +15,7 @@ def test_gangs_of_any_width_all_start_however_the_watches_lag(seed):
     gangs = [Gang(f"g{n}", n // 8, size, chance.uniform(1, 20)) for n, size in enumerate(sizes)]
     world.run(gangs)
     assert max(gang.start for gang in gangs) < sum(gang.seconds + 5 for gang in gangs)
-    assert sum(each.territory.conflicts for each in world.controllers)
+    assert sum(each.stealing.conflicts for each in world.controllers)
 
 
 def test_the_central_tier_keeps_other_partitions_from_starving_a_wide_gang():

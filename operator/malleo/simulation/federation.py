@@ -1,6 +1,6 @@
 """Several controllers and one API server, on an event clock.
 
-Each controller is the real ledger, planner and territory, on a core of its own. Their time is
+Each controller is the real ledger, planner and node stealing, on a core of its own. Their time is
 measured as they run. Everything else is a model: requests cost what `Costs` says, and a watch shows
 a write after a delay.
 """
@@ -14,15 +14,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
-from malleo.scheduling.cycle.plan import plan
-from malleo.scheduling.model.workload import Workload, WorkloadSpec
+from malleo.scheduling.cycle.plan import DECIDING
+from malleo.scheduling.model.nodes import Node
+from malleo.scheduling.model.podsets import PodId, WorkloadSpec
+from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.partitions.ownership import NodeOwnership, home_of
 from malleo.scheduling.partitions.remote_workloads import RemoteWorkload, RemoteWorkloads
 from malleo.scheduling.partitions.stealing import Moves, NodeStealing
 from malleo.scheduling.policies.default import Default
-from malleo.scheduling.state.cluster import Node
 from malleo.scheduling.state.ledger import Ledger
-from malleo.simulation.replay import CORE, worker
+from malleo.simulation.replay import CORE, workers
 
 Step = Callable[[], object]
 
@@ -57,16 +58,17 @@ class Federation:
         self.costs = costs
         self.now = 0.0
         self.swaps = 0
-        self.titles: dict[str, tuple[int, NodeOwnership]] = {}
+        self.ownerships: dict[str, tuple[int, NodeOwnership]] = {}
         self._slots = slots
         self._used = {f"node-{number}": 0 for number in range(nodes)}
         self._server_free_at = 0.0
         self._events: list[tuple[float, int, Step]] = []
         self._numbers = count()
         self._unstarted = 0
-        room = [Node(name, {"cpu": slots * CORE}) for name in self._used]
+        all_nodes = [Node(name, {"cpu": slots * CORE}) for name in self._used]
         self.controllers = [
-            Controller(self, number, controllers, room, central) for number in range(controllers)
+            Controller(self, number, controllers, all_nodes, central)
+            for number in range(controllers)
         ]
 
     def run(self, gangs: Sequence[Gang]) -> None:
@@ -82,11 +84,13 @@ class Federation:
     def at(self, when: float, step: Step) -> None:
         heapq.heappush(self._events, (when, next(self._numbers), step))
 
-    def swap(self, node: str, seen: int, title: NodeOwnership) -> None:
+    def swap(self, node: str, seen: int, ownership: NodeOwnership) -> None:
         self.swaps += 1
-        if self.titles.get(node, (0,))[0] == seen:
-            self.titles[node] = seen + 1, title
-            self._publish(self._served(1), lambda each: each.see_title(node, seen + 1, title))
+        if self.ownerships.get(node, (0,))[0] == seen:
+            self.ownerships[node] = seen + 1, ownership
+            self._publish(
+                self._served(1), lambda each: each.see_ownership(node, seen + 1, ownership)
+            )
 
     def create(self, gang: Gang, nodes: list[str]) -> None:
         for node in nodes:
@@ -107,7 +111,7 @@ class Federation:
         return self._server_free_at
 
     def _publish(self, when: float, news: Callable[["Controller"], None]) -> None:
-        """In the order of the writes, which stands in for the wait for a title's pods."""
+        """In the order of the writes, which stands in for the wait for an earlier owner's pods."""
         for each in self.controllers:
             self.at(when + self.costs.delay, partial(each.tell, partial(news, each)))
 
@@ -117,20 +121,21 @@ class Controller:
         self, world: Federation, number: int, among: int, nodes: list[Node], central: bool
     ) -> None:
         self.planning = 0.0
-        """The seconds that it has spent in plans and reviews."""
+        """The seconds that the controller has spent in plans and reviews."""
         self._world = world
         self._ledger = Ledger()
         for node in nodes:
             self._ledger.set_node(node)
-        self.territory = NodeStealing(self._ledger, among, frozenset([number]))
-        self._shadows = RemoteWorkloads(self._ledger, self.territory)
-        self._policy = self.territory.adapt(Default()) if among > 1 else Default()
-        if self._policy.guard and not central:
-            self._policy.guard = replace(self._policy.guard, eager=False)
+        self.stealing = NodeStealing(self._ledger, Default(), among, frozenset([number]), DECIDING)
+        self._planner, policy = self.stealing.planner, self.stealing.planner.policy
+        self._remote = RemoteWorkloads(self._ledger, self.stealing)
+        if policy.reservations and not central:
+            policy.reservations = replace(policy.reservations, eager=False)
         self._is_one_of_several = among > 1
         self._central = central and among > 1
         self._gangs: dict[str, Gang] = {}
-        self._unsketched: dict[str, Gang] = {}
+        self._undescribed: dict[str, Gang] = {}
+        """Other controllers' gangs that have started, and that the planner has not been told of."""
         self._versions: dict[str, int] = {}
         self._inbox: deque[Step] = deque()
         self._busy = False
@@ -139,10 +144,8 @@ class Controller:
 
     def warm_up(self) -> None:
         """A controller that has been running has scored the nodes."""
-        self._ledger.submit(
-            trial := Workload("", "", 0, WorkloadSpec(worker(1), (1,), elastic=False))
-        )
-        plan(self._ledger, 0, self._policy)
+        self._ledger.submit(trial := Workload("", "", 0, _spec(Gang("", 0, 1, 1))))
+        self._planner.plan(0)
         self._ledger.withdraw(trial, None)
 
     def tell(self, news: Step) -> None:
@@ -152,41 +155,41 @@ class Controller:
 
     def submit(self, gang: Gang) -> None:
         self._gangs[gang.name] = gang
-        self._ledger.submit(Workload(gang.name, gang.name, gang.submit, _demand(gang)))
+        self._ledger.submit(Workload(gang.name, gang.name, gang.submit, _spec(gang)))
 
-    def see_title(self, node: str, version: int, title: NodeOwnership) -> None:
+    def see_ownership(self, node: str, version: int, ownership: NodeOwnership) -> None:
         self._versions[node] = version
-        self.territory.see(node, title)
+        self.stealing.observe(node, ownership)
 
     def see_start(self, gang: Gang, nodes: list[str]) -> None:
-        for member, node in enumerate(nodes):
-            self._ledger.set_pod(
-                f"{gang.name}/{member}", worker(1).footprint, node, member=(gang.name, member)
-            )
-        if gang.name not in self._gangs:
+        own, (pod_set,) = self._ledger.workloads.get(gang.name), workers(1, gang.size)
+        for (pod, uid), node in zip(_pods(gang), nodes, strict=True):
+            planned = own.allocations[pod] if own else None
+            self._ledger.set_pod(uid, pod_set.template.pod, node, planned=planned)
+        if own is None:
             self._spent += gang.size * self._world.costs.others_pod
-            self._unsketched[gang.name] = gang
+            self._undescribed[gang.name] = gang
 
     def see_end(self, gang: Gang) -> None:
         if self._gangs.pop(gang.name, None):
             self._ledger.withdraw(self._ledger.workloads[gang.name], None)
-        elif not self._unsketched.pop(gang.name, None):
-            self._shadows.set(gang.name, None)
-        for member in range(gang.size):
-            self._ledger.remove_pod(f"{gang.name}/{member}")
+        elif not self._undescribed.pop(gang.name, None):
+            self._remote.set(gang.name, None)
+        for _, uid in _pods(gang):
+            self._ledger.remove_pod(uid)
 
     def _turn(self) -> None:
         world, self._spent = self._world, 0
         while self._inbox:
             self._inbox.popleft()()
         began = time.process_time()
-        firm, swaps, again_at = self._decide(world.now)
+        confirmed, swaps, again_at = self._decide(world.now)
         self.planning += (seconds := time.process_time() - began)
         self._spent += seconds
-        for node, title in swaps.items():
-            self._write(world.costs.request, world.swap, node, self._versions.get(node, 0), title)
-        for workload in firm:
-            nodes = [seat.node for _, seat in sorted(workload.seats.items())]
+        for node, wanted in swaps.items():
+            self._write(world.costs.request, world.swap, node, self._versions.get(node, 0), wanted)
+        for workload in confirmed:
+            nodes = [each.node for _, each in sorted(workload.allocations.items())]
             self._write(
                 len(nodes) * world.costs.own_pod, world.create, self._gangs[workload.uid], nodes
             )
@@ -198,7 +201,7 @@ class Controller:
 
     def _rest(self) -> None:
         self._busy = False
-        if self._inbox or self._ledger.needs_plan:
+        if self._inbox or self._planner.needs_plan:
             self._turn()
 
     def _write(self, cost: float, write: Callable[..., None], *arguments: object) -> None:
@@ -206,22 +209,27 @@ class Controller:
         self._world.at(self._world.now + self._spent, partial(write, *arguments))
 
     def _decide(self, now: float) -> tuple[list[Workload], dict[str, NodeOwnership], float]:
-        ledger, firm = self._ledger, list[Workload]()
-        while self._central and ledger.agenda.waiting and self._unsketched:
-            name, gang = self._unsketched.popitem()
-            pods = tuple((member, f"{name}/{member}") for member in range(gang.size))
-            self._shadows.set(
-                name, RemoteWorkload(name, gang.submit, _demand(gang), pods, gang.start, None)
-            )
-        if ledger.needs_plan or self._plan_at <= now:
-            decided = plan(ledger, now, self._policy, explain=False)
-            self._plan_at = decided.again_at or math.inf
+        planner, confirmed = self._planner, list[Workload]()
+        while self._central and planner.queues.pending and self._undescribed:
+            name, gang = self._undescribed.popitem()
+            remote = RemoteWorkload(name, gang.submit, _spec(gang), _pods(gang), gang.start, None)
+            self._remote.set(name, remote)
+        if planner.needs_plan or self._plan_at <= now:
+            plan = planner.plan(now)
+            for error in plan.faults.values():
+                raise error
+            self._plan_at = plan.again_at or math.inf
             if self._is_one_of_several:
-                self.territory.planned(decided, now)
-            firm += (workload for workload in decided.granted if not workload.tentative)
-        moves = Moves() if self.territory.is_quiet else self.territory.review(now)
-        return firm + moves.firm, moves.swaps, min(self._plan_at, moves.again_at)
+                self.stealing.planned(plan, now)
+            confirmed += (workload for workload in plan.granted if not workload.tentative)
+        moves = Moves() if self.stealing.is_quiet else self.stealing.review(now)
+        return confirmed + moves.confirmed, moves.swaps, min(self._plan_at, moves.again_at)
 
 
-def _demand(gang: Gang) -> WorkloadSpec:
-    return WorkloadSpec(worker(1), (gang.size,), elastic=False, estimate=min(gang.seconds, 1e9))
+def _spec(gang: Gang) -> WorkloadSpec:
+    return WorkloadSpec(workers(1, gang.size), elastic=False, estimate=min(gang.seconds, 1e9))
+
+
+def _pods(gang: Gang) -> tuple[tuple[PodId, str], ...]:
+    pods = workers(1, gang.size)[0].ids(gang.size)
+    return tuple((pod, f"{gang.name}/{pod.number}") for pod in pods)

@@ -4,13 +4,14 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from malleo.scheduling.cycle.plan import plan
+from malleo.scheduling.cycle.plan import DECIDING, Planner
 from malleo.scheduling.model.devices import WHOLE, WHOLE_GPU, Device
+from malleo.scheduling.model.nodes import Allocation, Node
 from malleo.scheduling.model.pods import PodTemplateInfo
+from malleo.scheduling.model.podsets import PodSet, WorkloadSpec
 from malleo.scheduling.model.selectors import Labels
-from malleo.scheduling.model.workload import Workload, WorkloadSpec
+from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.policies.interface import Policy
-from malleo.scheduling.state.cluster import Allocation, Node
 from malleo.scheduling.state.gpu_demand import GpuPodSize
 from malleo.scheduling.state.ledger import Ledger
 from malleo.simulation.jobs import BadInput
@@ -26,7 +27,7 @@ class Pod:
 
     @property
     def gpu(self) -> int:
-        return GpuPodSize.of(self.shape.footprint.requests).gpu
+        return GpuPodSize.of(self.shape.pod.requests).gpu
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,15 +69,18 @@ def pack(
 ) -> Iterator[tuple[Pod, Allocation | None]]:
     """On nodes with a device plugin. A pod that does not fit is dropped."""
     ledger = Ledger()
+    planner = Planner(ledger, policy, DECIDING)
     for machine in machines:
-        room = {"cpu": machine.cpu, "memory": machine.memory, "pods": PODS_PER_NODE}
-        room |= {WHOLE_GPU: len(machine.gpus)} if machine.gpus else {}
+        allocatable = {"cpu": machine.cpu, "memory": machine.memory, "pods": PODS_PER_NODE}
+        allocatable |= {WHOLE_GPU: len(machine.gpus)} if machine.gpus else {}
         ledger.set_gpus(machine.name, machine.gpus)
-        ledger.set_node(Node(machine.name, room, machine.labels))
+        ledger.set_node(Node(machine.name, allocatable, machine.labels))
     for number, pod in enumerate(pods):
-        workload = Workload(str(number), pod.name, 0, WorkloadSpec(pod.shape, (1,), elastic=False))
+        spec = WorkloadSpec((PodSet("pod", pod.shape, (1,)),), elastic=False)
+        workload = Workload(str(number), pod.name, 0, spec)
         ledger.submit(workload)
-        plan(ledger, 0, policy, explain=False)
-        yield pod, workload.seats.get(0)
-        if not workload.target:
+        for error in planner.plan(0).faults.values():
+            raise error
+        yield pod, next(iter(workload.allocations.values()), None)
+        if not workload.size:
             ledger.withdraw(workload, None)

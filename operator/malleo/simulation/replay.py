@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
 
-from malleo.scheduling.cycle.plan import plan
+from malleo.scheduling.cycle.plan import DECIDING, Planner
+from malleo.scheduling.model.nodes import Node
 from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo
-from malleo.scheduling.model.workload import Workload, WorkloadSpec
-from malleo.scheduling.state.cluster import Node
+from malleo.scheduling.model.podsets import PodSet, WorkloadSpec
+from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.state.ledger import Ledger
 from malleo.simulation.contenders import Contender
 from malleo.simulation.jobs import Job, Trace
@@ -62,7 +63,7 @@ class Active:
 
     @property
     def slots(self) -> int:
-        return self.workload.target * self.workload.demand.worker.footprint.requests["cpu"] // CORE
+        return self.workload.size * self.workload.spec.scalable.template.pod.requests["cpu"] // CORE
 
 
 class Replay:
@@ -73,6 +74,7 @@ class Replay:
         self.contender = contender
         self.ended = ended
         self.ledger = Ledger()
+        self.planner = Planner(self.ledger, contender.policy, DECIDING)
         for node in self.nodes():
             self.ledger.set_node(node)
         self.now = 0.0
@@ -95,8 +97,10 @@ class Replay:
                     happen(active)
             while self.next_arrival() <= self.now:
                 self.submit(*self.arrivals.popleft())
-            while self.ledger.needs_plan or again_at <= self.now:
-                decided = plan(self.ledger, self.now, self.contender.policy, explain=False)
+            while self.planner.needs_plan or again_at <= self.now:
+                decided = self.planner.plan(self.now)
+                for error in decided.faults.values():
+                    raise error
                 for workload, before in decided.changed.items():
                     self.resize(self.active[workload], before)
                 again_at = math.inf if decided.again_at is None else decided.again_at
@@ -110,21 +114,20 @@ class Replay:
             return math.inf
         return self.arrivals[0][1].job.submit
 
-    def demand(self, job: Job) -> WorkloadSpec:
+    def spec(self, job: Job) -> WorkloadSpec:
         least, most = self.contender.bounds(job)
         return WorkloadSpec(
-            worker=worker(least if least == most else 1),
-            sizes=(1,) if least == most else range(least, most + 1),
+            workers(least, 1) if least == most else workers(1, least, most),
             priority=job.priority if self.contender.sees_priorities else 0,
             elastic=self.contender.rescales and least < most,
-            gap=self.trace.gap,
+            cooldown=self.trace.gap,
             estimate=job.estimate and job.estimate * _slowdown(job, least),
             submitter=job.user,
         )
 
     def submit(self, position: int, run: Run) -> None:
         name = f"{position:08}"
-        workload = Workload(name, name, run.job.submit, self.demand(run.job))
+        workload = Workload(name, name, run.job.submit, self.spec(run.job))
         self.active[workload] = Active(run, workload)
         self.unstarted += 1
         self.ledger.submit(workload)
@@ -134,12 +137,12 @@ class Replay:
         if active.working_since is not None:
             active.left -= (self.now - active.working_since) / active.run_time
         active.working_since = None
-        if active.workload.target > before:
+        if active.workload.size > before:
             active.run.sizes.append((self.now, slots))
         if before:
             assert elasticity is not None
             pause = elasticity.rescale_time(slots)
-            active.workload.progress.rescale_seconds = pause
+            self.ledger.set_rescale_seconds(active.workload, pause)
         else:
             self.unstarted -= 1
             pause = elasticity.start_time(slots) if elasticity else 0
@@ -150,11 +153,11 @@ class Replay:
 
     def settle(self, active: Active) -> None:
         workload = active.workload
-        if len(workload.seats) > workload.target:
-            for member in range(workload.target, len(workload.seats)):
-                self.ledger.release(workload, member, None)
+        if len(workload.allocations) > workload.size:
+            pods = workload.spec.scalable.ids(len(workload.allocations))
+            self.ledger.release(workload, pods[workload.size :], None)
             active.run.sizes.append((self.now, active.slots))
-        if workload.demand.elastic:
+        if workload.spec.elastic:
             self.ledger.settle(workload, self.now)
         active.working_since, active.run_time = self.now, active.run.job.run_time(active.slots)
         self.schedule(active, max(0, active.left) * active.run_time, self.finish)
@@ -173,7 +176,13 @@ class Replay:
 
 
 @cache
-def worker(slots: int) -> PodTemplateInfo:
+def workers(slots: int, least: int, most: int | None = None) -> tuple[PodSet]:
+    """The pod sets of a job whose pods have that many slots each."""
+    return (PodSet("worker", _template(slots), range(least, (most or least) + 1)),)
+
+
+@cache
+def _template(slots: int) -> PodTemplateInfo:
     return PodTemplateInfo(PodInfo("default", {"cpu": slots * CORE}))
 
 

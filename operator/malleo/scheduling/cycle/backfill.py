@@ -1,199 +1,223 @@
-"""The starvation guard: it holds room for the workloads that have waited longest.
+"""Gives the workloads that have waited longest a reservation, and says who may backfill.
 
-The idea of a tier that wakes only under load is En-Omega's (Fu and others, ISCC 2016). A forecast
-is made only when someone could pass, so under light load the guard costs nothing.
+A reservation binds only the workloads that are served after its own in the cycle. Its forecast is
+made only when one of those could backfill, so under light load reservations cost nothing. The idea
+of a tier that wakes only under load is En-Omega's (Fu and others, ISCC 2016).
 """
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from itertools import takewhile
+from collections.abc import Iterator
 
-from malleo.scheduling.cycle.forecast import FEW, Reservation, forecast
-from malleo.scheduling.cycle.state import Decisions
+from malleo.scheduling.cycle.decisions import Verb
+from malleo.scheduling.cycle.forecast import FIRST_ENDINGS, forecast
+from malleo.scheduling.cycle.state import CycleState
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.resources import Amounts, plus
 from malleo.scheduling.model.workload import Placement, Workload
-from malleo.scheduling.placement.node_index import has_room, room_for
-from malleo.scheduling.policies.interface import ReservationTerms
-from malleo.scheduling.queueing.pending import likeness
+from malleo.scheduling.placement.placer import Placer
+from malleo.scheduling.queueing.reservations import Reservation
+from malleo.scheduling.queueing.retries import Held
 from malleo.scheduling.queueing.workload_queue import Cursor
-from malleo.scheduling.state.transaction import Transaction
 
 LEAST_RETRY_SECONDS = 60
 FORECAST_SECONDS = 10
-"""Where more than a few workloads run, a forecast is kept so long, unless its nodes are touched."""
+"""Where many workloads run, a forecast is kept this long, unless its nodes are given to others."""
 MOST_CLOSED = 0.1
-"""A reservation that had to do without more of its nodes would start late, and hold room long."""
+"""A further reservation is made only if the others close at most this fraction of its nodes.
+Otherwise it would start late, and keep capacity idle for long."""
+MOST_REFUSALS = 64
+"""A cycle stops looking for further reservations after this many could not be made."""
 
 
-class Guard:
-    """For one plan. Whoever is served before a reservation is opened is not bound by it."""
-
-    def __init__(self, decisions: Decisions, terms: ReservationTerms | None) -> None:
-        self._decisions = decisions
-        self._ledger = decisions.ledger
-        self._agenda = decisions.ledger.agenda
-        self._now = decisions.now
-        self._terms = terms
-        self._open: list[Workload] = []
-        self._costly = False
-        self._ledger.credit.advance(self._now)
-        keeping = FORECAST_SECONDS if len(self._agenda.running) > FEW else 0
-        for holder, (made, _) in list(self._agenda.forecasts.items()):
-            if made + keeping <= self._now:
-                del self._agenda.forecasts[holder]
-
-    def candidates(self, priority: int, queue: str, others: Cursor) -> Iterator[Workload | None]:
-        """Whom to serve before the head of the others, if anyone.
-
-        Holders go first. The longest waiter gets its reservation once it is refused in its turn.
-        """
-        agenda, rank = self._agenda, self._decisions.prospects.policy.rank
-        for holder in list(agenda.guarded):
-            if (holder.demand.priority, holder.demand.queue) == (priority, queue):
-                yield holder
-                if self._waits(holder) and self._has_room_apart(holder):
-                    self._open.append(holder)
-        if self._is_full():
-            return
-        turns = Cursor(
-            g for g in agenda.starving.at(priority) if g[0].workload.demand.queue == queue
-        )
-        while turns and self._ledger.credit.solvent_at <= self._now:
-            workload = turns.head
-            if workload in agenda.guarded or not self._waits(workload):
-                turns.advance()
-            elif self._is_hopeless(workload) or not self._has_room_apart(workload):
-                turns.skip_group()
-            elif others and rank(others.head) < rank(workload):
-                yield None
-            else:
-                yield workload
-                if self._waits(workload):
-                    self._open.append(workload)
-                    agenda.guarded[workload] = self._now
-                turns.advance()
-
-    def restraints(self, passer: Workload) -> list[Reservation]:
-        """The reservations that it is expected to outlast, and so must leave alone."""
-        if next(iter(self._open), passer) is passer:
-            return []
-
-        def binds(reservation: Reservation) -> bool:
-            outranked = reservation.workload.demand.priority >= passer.demand.priority
-            return outranked and (passer.target > 0 or not self._ends_in_time(passer, reservation))
-
-        earlier = takewhile(lambda each: each.workload is not passer, self._reservations())
-        return list(filter(binds, earlier))
-
-    @contextmanager
-    def holding(self, reservations: list[Reservation]) -> Iterator[None]:
-        cluster = self._ledger.cluster
-        holds = [seat for reservation in reservations for seat in reservation.holds(cluster)]
-        cluster.add(*holds)
-        yield
-        cluster.remove(*holds)
-
-    def can_move(self, reservation: Reservation, taken: Placement) -> bool:
-        """Whether it would start in time on other seats, and leave the other reservations alone."""
-        if not reservation.slack:
-            return False
-        others = [each for each in self._reservations() if each is not reservation]
-        closed = {name for other in others for name in other.spare}
-        gone = (seat for seat in reservation.counted if seat.node not in closed)
-        holder = reservation.workload
-        with self.holding(others), Transaction(self._ledger.cluster) as tx:
-            tx.take(*taken.values())
-            return self._decisions.prospects.fits(holder, holder.demand.minimum, gone)
-
-    def note_refusal(self) -> None:
-        self._costly = True
-
-    def close(self, saw_everyone: bool) -> float:
-        """Charges the budget for what is held idle from now on. Says when to plan again."""
-        cluster, credit = self._ledger.cluster, self._ledger.credit
-        if self._terms is None:
-            return math.inf
-        self._note_takings()
-        if self._terms.eager:
-            self._decisions.plan.reserved = {r.workload: r.spare for r in self._reservations()}
-        if self._costly or self._decisions.plan.reserved:
-            held: Counter[str] = Counter()
-            for reservation in self._reservations():
-                for seat in reservation.holds(cluster):
-                    held.update(seat.footprint.requests)
-            credit.held = cluster.queues.dominant_share(held)
-        elif saw_everyone:
-            credit.held = 0
-        credit.set_rate(self._terms.allowance, 1 - cluster.queues.dominant_share(cluster.used))
-        in_debt = self._agenda.starving and credit.solvent_at > self._now
-        return credit.solvent_at if in_debt else math.inf
-
-    def _reservations(self) -> list[Reservation]:
-        self._note_takings()
-        self._open = list(filter(self._waits, self._open))
-        forecasts = self._agenda.forecasts
-        for holder in [holder for holder in self._open if holder not in forecasts]:
-            others = (forecasts[other][1] for other in self._open if other in forecasts)
-            closed = {name for other in others for name in other.spare}
-            if made := forecast(self._decisions, holder, self._agenda.guarded[holder], closed):
-                forecasts[holder] = self._now, made
-            else:
-                self._give_up(holder)
-        return [forecasts[holder][1] for holder in self._open]
-
-    def _note_takings(self) -> None:
-        forecasts, takings = self._agenda.forecasts, self._decisions.takings
-        for holder, (_, reservation) in list(forecasts.items()) if takings else ():
-            for taker, seats in takings:
-                shared = reservation.shares_account(self._ledger.cluster, taker.demand)
-                if shared or any(seat.node in reservation.spare for seat in seats.values()):
-                    forecasts.pop(holder, None)
-        takings.clear()
-
-    def _ends_in_time(self, passer: Workload, reservation: Reservation) -> bool:
-        return passer.estimate is not None and self._now + passer.estimate <= reservation.horizon
-
-    def _waits(self, workload: Workload) -> bool:
-        return not workload.target and workload not in self._agenda.expectant
-
-    def _is_hopeless(self, workload: Workload) -> bool:
-        if self._agenda.hopeless.get(_group(workload), -math.inf) > self._now:
-            return True
-        return not has_room(self._ledger.empty_cluster, workload.demand.at_minimum)
-
-    def _has_room_apart(self, workload: Workload) -> bool:
-        """Reservations do not compete: each has nodes, or a quota or queue, to itself."""
-        assert self._terms is not None
-        if not self._open or self._is_full():
-            return not self._open
-        cluster, demand = self._ledger.cluster, workload.demand
-        room = room_for(self._ledger.empty_cluster, demand.worker)
-        others = self._reservations()
-        if any(not other.spare and other.shares_account(cluster, demand) for other in others):
-            return False
-        closed = sum(room.counts.get(name, 0) for other in others for name in other.spare)
-        holding = sum(bool(other.spare) for other in others)
-        apart = closed <= MOST_CLOSED * room.total and room.total - closed >= demand.minimum
-        return holding < self._terms.most and apart
-
-    def _is_full(self) -> bool:
-        """As far as that shows without a forecast."""
-        assert self._terms is not None
-        cluster = self._ledger.cluster
-        if not self._open or len(self._open) < min(self._terms.most, len(cluster.nodes)):
-            return False
-        return not any(cluster.is_bounded(w.namespace, w.demand.queue) for w in self._open)
-
-    def _give_up(self, workload: Workload) -> None:
-        assert self._terms is not None
-        pending = {key: until for key, until in self._agenda.hopeless.items() if until > self._now}
-        pause = max(self._terms.patience, LEAST_RETRY_SECONDS)
-        self._agenda.hopeless = pending | {_group(workload): self._now + pause}
-        self._open.remove(workload)
-        self._agenda.guarded.pop(workload, None)
-        self._ledger.changed.add(workload)  # so that another plan turns to the next in line
+def begin(cycle: CycleState) -> None:
+    reservations = cycle.queues.reservations
+    reservations.budget = reservations.budget.advanced(cycle.now)
+    if forecasts := reservations.forecasts:
+        kept = FORECAST_SECONDS if len(cycle.queues.endings) > FIRST_ENDINGS else 0
+        reservations.forecasts = {
+            w: f for w, f in forecasts.items() if f.made_at + kept > cycle.now
+        }
 
 
-def _group(workload: Workload) -> Hashable:
-    return workload.demand.priority, workload.demand.queue, likeness(workload)
+def queues_with_starving(cycle: CycleState, priority: int) -> set[str]:
+    names = set(cycle.queues.starving.levels.get(priority, ()))
+    if len(names) > 1 and not _may_reserve(cycle, priority):
+        return {
+            w.spec.queue for w in cycle.queues.reservations.since if w.spec.priority == priority
+        }
+    return names
+
+
+def starving(
+    cycle: CycleState, priority: int, queue: str, others: Cursor
+) -> Iterator[Workload | None]:
+    """Yields a workload to try before the head of `others`, or None to let that head go first.
+
+    Workloads with a reservation go first. The one that has waited longest gets a reservation once
+    it has been tried in its own turn, and is still pending.
+    """
+    queues, reservations = cycle.queues, cycle.queues.reservations
+    for workload in list(reservations.since):
+        if (workload.spec.priority, workload.spec.queue) == (priority, queue):
+            yield workload
+            if _is_waiting(cycle, workload) and _has_nodes_apart(cycle, workload):
+                cycle.reserved.append(workload)
+    cursor = Cursor(queues.starving.levels[priority][queue])
+    while _may_reserve(cycle, priority) and (entry := cursor.peek()):
+        workload = entry.workload
+        if workload in reservations.since or not _is_waiting(cycle, workload):
+            cursor.advance()
+        elif reservations.hopeless.get(entry.group, -math.inf) > cycle.now:
+            cursor.skip_group()
+        elif _never_fits(cycle.empty_placer, workload) or not _has_nodes_apart(cycle, workload):
+            cycle.reservations_refused += bool(cycle.reserved)
+            cursor.skip_group()
+        elif (head := others.peek()) and cycle.policy.rank(head.workload) < cycle.policy.rank(
+            workload
+        ):
+            yield None
+        else:
+            yield workload
+            if _is_waiting(cycle, workload):
+                cycle.reserved.append(workload)
+                reservations.since[workload] = cycle.now
+                waited = f"it has waited for {cycle.now - workload.submitted:.0f} s"
+                cycle.log(Verb.RESERVE, workload, workload.spec.minimum, waited)
+            cursor.advance()
+
+
+def binding(cycle: CycleState, workload: Workload) -> list[Reservation]:
+    """The reservations that the workload is expected to outlast, and so must leave alone."""
+    if not cycle.reserved or cycle.reserved[0] is workload:
+        return []
+    end = math.inf if workload.size or workload.estimate is None else cycle.now + workload.estimate
+    found = []
+    for each in _reservations(cycle):
+        if each.workload is workload:
+            break
+        if each.workload.spec.priority >= workload.spec.priority and end > each.shadow_time:
+            found.append(each)
+    return found
+
+
+def holds(cycle: CycleState, reservations: list[Reservation]) -> list[Allocation]:
+    return [hold for each in reservations for hold in each.holds(cycle.cluster)]
+
+
+def held(cycle: CycleState) -> Held | None:
+    """What the reservations that bind so far leave to the workloads that are served next."""
+    if not (reservations := [each for each in _reservations(cycle) if each.spare]):
+        return None
+    spare = {node: left for each in reservations for node, left in each.spare.items()}
+    return Held(spare, max(each.shadow_time for each in reservations) - cycle.now)
+
+
+def can_move(cycle: CycleState, reservation: Reservation, taken: Placement) -> bool:
+    """Whether the reserved workload would start in time elsewhere, if others had `taken`."""
+    if not reservation.slack:
+        return False
+    others = [each for each in _reservations(cycle) if each is not reservation]
+    closed = {name for other in others for name in other.spare}
+    gone = (each for each in reservation.gone if each.node not in closed)
+    workload = reservation.workload
+    with cycle.cluster.trial():
+        cycle.cluster.add([*holds(cycle, others), *taken.values()])
+        return cycle.placer.fits(workload, workload.spec.at_minimum, gone)
+
+
+def charge_idle_budget(cycle: CycleState) -> None:
+    """Charges for what the reservations keep idle from now on."""
+    terms, reservations, tree = (
+        cycle.policy.reservations,
+        cycle.queues.reservations,
+        cycle.cluster.queues,
+    )
+    if terms is None:
+        return
+    _drop_outdated_forecasts(cycle)
+    if terms.eager:
+        cycle.plan.reserved = {each.workload: each.spare for each in _reservations(cycle)}
+    fraction = 0 if cycle.is_full and not cycle.stopped else reservations.budget.held
+    if cycle.held_back or cycle.plan.reserved:
+        amounts: Amounts = {}
+        for hold in holds(cycle, _reservations(cycle)):
+            amounts = plus(amounts, hold.info.requests)
+        fraction = tree.dominant_share(amounts)
+    idle = 1 - tree.dominant_share(tree.root.used)
+    reservations.budget = reservations.budget.holding(fraction, idle, terms.allowance)
+
+
+def _reservations(cycle: CycleState) -> list[Reservation]:
+    """The reservations that bind so far. This makes the forecasts that are missing."""
+    _drop_outdated_forecasts(cycle)
+    cycle.reserved = [each for each in cycle.reserved if _is_waiting(cycle, each)]
+    reservations, serving = cycle.queues.reservations, cycle.current
+    forecasts = reservations.forecasts
+    for workload in [each for each in cycle.reserved if each not in forecasts]:
+        closed = {name for w in cycle.reserved if w in forecasts for name in forecasts[w].spare}
+        cycle.current = workload
+        if made := forecast(cycle, workload, reservations.since[workload], closed):
+            forecasts[workload] = made
+        else:
+            _give_up(cycle, workload)
+    cycle.current = serving
+    return [forecasts[workload] for workload in cycle.reserved]
+
+
+def _drop_outdated_forecasts(cycle: CycleState) -> None:
+    forecasts = cycle.queues.reservations.forecasts
+    while cycle.taken:
+        taker, placement = cycle.taken.pop()
+        for workload, reservation in list(forecasts.items()):
+            on_its_nodes = any(each.node in reservation.spare for each in placement.values())
+            if on_its_nodes or reservation.shares_quota(cycle.cluster, taker.spec):
+                del forecasts[workload]
+
+
+def _is_waiting(cycle: CycleState, workload: Workload) -> bool:
+    return not workload.size and workload not in cycle.queues.nominated
+
+
+def _never_fits(empty: Placer, workload: Workload) -> bool:
+    return not empty.might_fit(workload, workload.spec.at_minimum, {})
+
+
+def _may_reserve(cycle: CycleState, priority: int) -> bool:
+    """Whether a new reservation is possible, as far as that shows without a forecast."""
+    terms, reservations = cycle.policy.reservations, cycle.queues.reservations
+    assert terms is not None
+    if reservations.budget.solvent_at > cycle.now or cycle.reservations_refused >= MOST_REFUSALS:
+        return False
+    # Which reservations bind depends on the order of the queues, so there are some to spare.
+    if sum(each.spec.priority >= priority for each in reservations.since) >= 2 * terms.most:
+        return False
+    specs = (each.spec for each in cycle.reserved)
+    on_nodes = sum(not cycle.cluster.is_bounded(spec.namespace, spec.queue) for spec in specs)
+    return not 0 < on_nodes == len(cycle.reserved) >= min(terms.most, len(cycle.cluster.nodes))
+
+
+def _has_nodes_apart(cycle: CycleState, workload: Workload) -> bool:
+    """Reservations do not compete: each has nodes, a quota or a queue's limit to itself."""
+    terms, spec = cycle.policy.reservations, workload.spec
+    assert terms is not None
+    if not cycle.reserved:
+        return True
+    others = _reservations(cycle)
+    if any(not other.spare and other.shares_quota(cycle.cluster, spec) for other in others):
+        return False
+    if sum(bool(other.spare) for other in others) >= terms.most:
+        return False
+    nodes = cycle.empty_placer.index.feasible(spec.scalable.template)
+    closed = sum(nodes.count_on(name) for other in others for name in other.spare)
+    return closed <= MOST_CLOSED * nodes.total and nodes.total - closed >= spec.minimum
+
+
+def _give_up(cycle: CycleState, workload: Workload) -> None:
+    terms, reservations, now = cycle.policy.reservations, cycle.queues.reservations, cycle.now
+    assert terms is not None
+    reservations.hopeless = {key: end for key, end in reservations.hopeless.items() if end > now}
+    group = cycle.queues.pending.entries[workload].group
+    reservations.hopeless[group] = now + max(terms.patience, LEAST_RETRY_SECONDS)
+    cycle.reserved.remove(workload)
+    del reservations.since[workload]
+    cycle.queues.work.requeue([workload])  # so that another cycle turns to the next in line

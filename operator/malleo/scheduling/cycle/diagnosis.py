@@ -1,112 +1,102 @@
-"""Says why a workload waits."""
+"""Works out why one workload is pending, in words that its owner can act on."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
-from malleo.scheduling.model.pods import PodTemplateInfo
-from malleo.scheduling.model.workload import Nomination, PendingReason, Reason, Workload
-from malleo.scheduling.placement.gang import PlacementFailure, is_plain, place
-from malleo.scheduling.placement.node_index import Score, room_for
-from malleo.scheduling.preemption.search import INNER_CIRCLE, Prospects
-from malleo.scheduling.preemption.victims import seats_of, surplus
-from malleo.scheduling.state.cluster import Allocation
-from malleo.scheduling.state.ledger import Ledger
-from malleo.scheduling.state.transaction import Transaction
-
-MOST_NAMES = 3
-
-FOR_HOLDER = PendingReason(
-    Reason.WAITING_FOR_ROOM, "waiting for a holder pod to get a GPU to share"
-)
-FOR_TITLES = PendingReason(
-    Reason.WAITING_FOR_ROOM, "waiting for nodes that another partition holds"
-)
-
-
-def never_fits(ledger: Ledger, workload: Workload, score: Score) -> PendingReason | None:
-    if workload.target:
-        return None
-    demand = workload.demand.with_shapes(_alone)
-    topology = demand.topology
-    if topology and topology.required and not topology.is_known(ledger.empty_cluster):
-        return PendingReason(
-            Reason.NEVER_FITS, f"no node has the label {topology.key} of topology.required"
-        )
-    (shape, members), *others = workload.demand.at_minimum
-    plain = not others and is_plain(ledger.empty_cluster, workload.demand, shape)
-    if plain and room_for(ledger.empty_cluster, shape).total >= len(members):
-        return None
-    with Transaction(ledger.empty_cluster) as tx:
-        outcome = place(tx, demand, workload.missing(demand.minimum), score)
-    if isinstance(outcome, PlacementFailure):
-        numbers = _numbers(workload, outcome)
-        return PendingReason(Reason.NEVER_FITS, f"even with the cluster empty, it {numbers}")
-    return None
+from malleo.scheduling.cycle.state import CycleState
+from malleo.scheduling.model.podsets import PodSet
+from malleo.scheduling.model.reasons import PendingReason, Reason, listed
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.placement.gang import PlacementFailure
+from malleo.scheduling.preemption.victims import FIRST_CANDIDATES, allocations_of, surplus
 
 
 def diagnose(
-    prospects: Prospects,
-    workload: Workload,
-    shortfall: PlacementFailure,
-    promised: list[Allocation],
-) -> PendingReason:
-    """For a workload that nothing can be done for now."""
-    ledger, size = prospects.ledger, workload.required_size
-    with Transaction(ledger.cluster) as tx:
-        tx.lift(ledger.leaving)
-        if promised and prospects.fits(workload, size, promised):
-            names = listed(other.name for other in ledger.agenda.expectant)
+    cycle: CycleState, workload: Workload, reserved: Sequence[Workload]
+) -> PendingReason | None:
+    """`reserved` are the workloads whose reservations bind this one.
+
+    Returns None if the workload fits after all, thanks to a later decision of the cycle. The next
+    cycle then admits it.
+    """
+    size, spec = workload.required_size, workload.spec
+    failure = cycle.placer.place(workload, workload.missing(size), explain=True)
+    if not isinstance(failure, PlacementFailure):
+        return _behind(reserved) if reserved else None
+    never = None if workload.size or workload.allocations else _never_fits(cycle, workload)
+    if (
+        reserved
+        and not never
+        and cycle.search.propose(workload, size, size, not cycle.uses_shortlists)
+    ):
+        return _behind(reserved)
+    reason = never or _lacking(cycle, workload, failure)
+    mixed = sum(not pod_set.auxiliary for pod_set in spec.pod_sets) > 1
+    unsure = failure.pod_set.auxiliary or reserved or mixed or spec.restarting or workload.size
+    return reason if unsure or not failure.placed else replace(reason, fitting=failure.placed)
+
+
+def _never_fits(cycle: CycleState, workload: Workload) -> PendingReason | None:
+    empty, spec = cycle.empty_placer, workload.spec
+    topology = spec.topology
+    if topology and topology.required and not empty.has_label(topology.key):
+        message = f"no node has the label {topology.key} of topology.required"
+        return PendingReason(Reason.NEVER_FITS, message)
+    if spec.awaits_pods:
+        spec = replace(spec, pod_sets=tuple(map(_without_pod_affinity, spec.pod_sets)))
+    alone = Workload(workload.uid, workload.name, workload.submitted, spec)
+    if empty.fits(alone, spec.at_minimum, ()):
+        return None
+    failure = empty.place(alone, spec.at_minimum, explain=True)
+    assert isinstance(failure, PlacementFailure)
+    message = f"even with the cluster empty, it {_numbers(workload, failure)}"
+    return PendingReason(Reason.NEVER_FITS, message)
+
+
+def _without_pod_affinity(pod_set: PodSet) -> PodSet:
+    """An empty cluster lacks the pods that could satisfy those rules."""
+    return replace(pod_set, template=replace(pod_set.template, affinity=(), spread=()))
+
+
+def _lacking(cycle: CycleState, workload: Workload, failure: PlacementFailure) -> PendingReason:
+    request, message = workload.missing(workload.required_size), _numbers(workload, failure)
+    with cycle.cluster.trial():
+        cycle.cluster.remove(cycle.ledger.leaving)
+        nominated = cycle.nominated_allocations()
+        if nominated and cycle.placer.fits(workload, request, nominated):
+            names = listed(other.name for other in cycle.queues.nominated)
             return PendingReason(
                 Reason.RESERVED_FOR_OTHER, f"the room that it needs is held for {names}"
             )
-        message = _numbers(workload, shortfall)
-        claim = prospects.claim(workload, size, INNER_CIRCLE)
-        resting = listed(other.name for other in claim.floors if other.gap_end > prospects.now)
-        budgets = listed(claim.budgets_against(claim.preemptible))
-        takeable = [*surplus(claim.floors), *seats_of(claim.preemptible)]
-        if (resting or budgets) and prospects.fits(workload, size, takeable):
-            if budgets:
-                message += f"; the PodDisruptionBudget {budgets} limits evictions"
-            if resting:
-                message += f"; room can be made after the rescale gap of {resting}"
-    if workload in ledger.agenda.guarded:
+        rules = cycle.search.rules(workload, workload.required_size)
+        rules.examine(FIRST_CANDIDATES)
+        preemptible = list(rules.preemptible())
+        cooling = listed(other.name for other in rules.floors if other.cooldown_end > cycle.now)
+        budgets = listed(rules.budgets_against(preemptible))
+        takeable = [*surplus(rules.floors), *allocations_of(preemptible)]
+        if (cooling or budgets) and cycle.placer.fits(workload, request, takeable):
+            message += f"; the PodDisruptionBudget {budgets} limits evictions" * bool(budgets)
+            message += f"; room can be made after the rescale gap of {cooling}" * bool(cooling)
+    if workload in cycle.queues.reservations.since:
         message += "; it has waited long, so room is held for it as other work ends"
-    return PendingReason(
-        Reason.QUOTA_EXCEEDED if shortfall.quota else Reason.INSUFFICIENT_RESOURCES, message
-    )
+    reason = Reason.QUOTA_EXCEEDED if failure.over_quota else Reason.INSUFFICIENT_RESOURCES
+    return PendingReason(reason, message)
 
 
-def behind(holders: Iterable[Workload]) -> PendingReason:
+def _behind(reserved: Sequence[Workload]) -> PendingReason:
     return PendingReason(
         Reason.RESERVED_FOR_OTHER,
-        f"the room that it needs is held for {listed(holder.name for holder in holders)}, which "
+        f"the room that it needs is held for {listed(each.name for each in reserved)}, which "
         "has waited long; it may pass if expectedRuntimeSeconds shows that it will end in time",
     )
 
 
-def for_room(promise: Nomination) -> PendingReason:
-    ways = (("shrinking", promise.shrunk), ("evicting", promise.evicted))
-    if how := " and ".join(f"{way} {listed(names)}" for way, names in ways if names):
-        return PendingReason(Reason.WAITING_FOR_ROOM, f"room is being freed by {how}")
-    return PendingReason(Reason.WAITING_FOR_ROOM, "waiting for pods that are leaving")
-
-
-def listed(names: Iterable[str]) -> str:
-    ordered = sorted(set(names))
-    rest = len(ordered) - MOST_NAMES
-    return ", ".join(ordered[:MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")
-
-
-def _alone(shape: PodTemplateInfo) -> PodTemplateInfo:
-    """Without the rules that other pods, which an empty cluster lacks, could satisfy."""
-    return replace(shape, affinity=(), spread=())
-
-
-def _numbers(workload: Workload, shortfall: PlacementFailure) -> str:
-    if shortfall.member < 0:
-        return f"has no room for its launcher: {shortfall.cause}"
-    needed = sum(member >= 0 for member in workload.missing(workload.required_size))
-    more = " more" if workload.target or workload.demand.replaces else ""
-    noun = ("pod" if workload.demand.each else "worker") + ("" if needed == 1 else "s")
-    fit = "fits" if shortfall.workers == 1 else "fit"
-    return f"needs {needed}{more} {noun}, {shortfall.workers} {fit}: {shortfall.cause}"
+def _numbers(workload: Workload, failure: PlacementFailure) -> str:
+    if failure.pod_set.auxiliary:
+        return f"has no room for its {failure.pod_set.name}: {failure.cause}"
+    request = workload.missing(workload.required_size)
+    needed = sum(len(pods) for pod_set, pods in request if not pod_set.auxiliary)
+    more = " more" if workload.size or workload.spec.restarting else ""
+    noun = ("pod" if failure.pod_set.pods else "worker") + ("" if needed == 1 else "s")
+    fit = "fits" if failure.placed == 1 else "fit"
+    return f"needs {needed}{more} {noun}, {failure.placed} {fit}: {failure.cause}"

@@ -1,208 +1,130 @@
-"""The planning cycle: keep promises, then serve each workload in turn."""
+"""The scheduling cycle: a list of actions over one state, in one transaction."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable
 
-from malleo.scheduling.cycle.actions.admit import Admission, Outcome
-from malleo.scheduling.cycle.actions.explain import explain_waits
-from malleo.scheduling.cycle.actions.grow import GROWTH_PATIENCE, Growth
-from malleo.scheduling.cycle.backfill import Guard
-from malleo.scheduling.cycle.state import Decisions, Plan
+from malleo.scheduling.cycle.actions.admit import admit
+from malleo.scheduling.cycle.actions.bounds import enforce_bounds
+from malleo.scheduling.cycle.actions.close import close
+from malleo.scheduling.cycle.actions.explain import explain, next_explanation_at
+from malleo.scheduling.cycle.actions.grow import grow
+from malleo.scheduling.cycle.actions.nominations import settle_nominations
+from malleo.scheduling.cycle.actions.reclaim import reclaim_guarantees
+from malleo.scheduling.cycle.actions.replace import replace_lost_pods
+from malleo.scheduling.cycle.actions.requeue import requeue
+from malleo.scheduling.cycle.decisions import Plan
+from malleo.scheduling.cycle.growth import GROWTH_PATIENCE
+from malleo.scheduling.cycle.state import CycleState
+from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.placement.placer import Placer
 from malleo.scheduling.policies.interface import Policy
-from malleo.scheduling.preemption.search import Prospects
-from malleo.scheduling.queueing.pending import file, take_docket
-from malleo.scheduling.queueing.workload_queue import Cursor, WorkloadQueue
-from malleo.scheduling.state.holder_pods import dismiss_idle
+from malleo.scheduling.preemption.overdue import needed_for_guarantees
+from malleo.scheduling.queueing.pending import SchedulingQueues
+from malleo.scheduling.queueing.reservations import Reservations
+from malleo.scheduling.state.changes import (
+    CapacityFreed,
+    PodConfirmed,
+    PodsArrived,
+    WorkloadChanged,
+    WorkloadRemoved,
+)
 from malleo.scheduling.state.ledger import Ledger
 
-MOST_RIVALS = 32
-"""Of jobs that are alike, only so many of the first in rank have room divided among them."""
-MOST_CLAIMANTS = 3
-"""And only so many take from other jobs, or go before those that wait, in one plan."""
+Action = Callable[[CycleState], None]
 
-Turn = Callable[[Cursor, float | None], None]
-"""Serves the head, up to the standing of the next queue."""
+DECIDING: tuple[Action, ...] = (
+    requeue,
+    enforce_bounds,
+    settle_nominations,
+    replace_lost_pods,
+    reclaim_guarantees,
+    admit,
+    grow,
+    close,
+)
+ACTIONS = (*DECIDING, explain)
+
+WORK_CHANGES = WorkloadChanged, WorkloadRemoved, CapacityFreed, PodsArrived, PodConfirmed
+"""The changes after which `Planner.needs_plan` may have become true."""
 
 
-def plan(ledger: Ledger, now: float, policy: Policy, explain: bool = True) -> Plan:
-    """Without `explain`, it decides the same and saves itself saying why workloads wait."""
-    return _Cycle(ledger, now, policy).run(explain)
+class Planner:
+    """A simulator can leave out `explain`, which changes no decision.
 
+    To run cycles dry, as a forecast does, call `plan` inside `ledger.transaction()`.
+    """
 
-class _Cycle:
-    def __init__(self, ledger: Ledger, now: float, policy: Policy) -> None:
+    def __init__(self, ledger: Ledger, policy: Policy, actions: Iterable[Action] = ACTIONS) -> None:
         self.ledger = ledger
-        self.queues = ledger.cluster.queues
-        self.now = now
         self.policy = policy
-        dismiss_idle(ledger, now)
-        self.docket = take_docket(ledger, now, policy)
-        self.decisions = Decisions(Prospects(ledger, now, policy))
-        self.guard = Guard(self.decisions, policy.guard)
-        self.admission = Admission(self.decisions, self.guard)
-        self.growth = Growth(self.decisions, self.guard)
+        self.placer = Placer(ledger.cluster, policy.score)
+        self.queues = SchedulingQueues(ledger, self.placer.index.table, policy)
+        self._empty_placer = Placer(ledger.empty_cluster, policy.score)
+        self._actions = tuple(actions)
+        self._explains = explain in self._actions
 
-    def run(self, explain: bool) -> Plan:
-        singled_out = self.docket.singled_out
-        for workload in singled_out:
-            if workload.resizable:
-                self.obey_bounds(workload)
-        owed = [workload for workload in singled_out if workload.promise is not None]
-        for workload in owed:
-            if workload.promise is not None:
-                self.admission.keep_promise(workload, workload.promise, owed)
-        for workload in singled_out:
-            if workload.is_depleted or (workload.wait and not workload.lacks_members):
-                self.admission.complete(workload)
-        if self.queues.defined:
-            self.honour_guarantees()
-        self.serve()
-        if self.policy.admits_first and (self.docket.growing or self.decisions.plan.changed):
-            self.share_out()
-        return self.close(explain)
+    @property
+    def needs_plan(self) -> bool:
+        """Whether anything but time has changed that a cycle could act on."""
+        queues, work, cluster = self.queues, self.queues.work, self.ledger.cluster
+        if work.changed or (self._explains and queues.unexplained):
+            return True
+        if not (queues.pending or queues.growing or queues.nominated):
+            return work.capacity_freed and bool(cluster.gpus.holders)
+        if work.capacity_freed or (work.usage_rose and cluster.queues.is_contended):
+            return True
+        return bool(work.arrivals and queues.retry_on_pod_added)
 
-    def obey_bounds(self, workload: Workload) -> None:
-        """Its owner may have edited them."""
-        if 0 < (size := workload.demand.size_within(workload.target)) < workload.target:
-            self.decisions.shrink(workload, size, None)
+    def plan(self, now: float, interrupted: Callable[[], bool] = lambda: False) -> Plan:
+        """Runs one cycle. Once `interrupted` is true, it leaves the rest for the next cycle.
 
-    def honour_guarantees(self) -> None:
-        for priority in sorted(self.docket.waiting.levels, reverse=True):
-            turns = Cursor(self.docket.waiting.at(priority))
-            while turns:
-                demand = turns.head.demand
-                need = demand.weight(range(-len(demand.fixed), demand.minimum))
-                covered = self.queues[demand.queue].covers(self.queues.used[demand.queue], need)
-                if covered and not turns.head.seats:
-                    _move_on(turns, self.admission.complete(turns.head))
-                elif covered:
-                    turns.advance()
-                else:
-                    turns.skip_group()
-
-    def serve(self) -> None:
-        """By falling priority. Unless the policy admits first, jobs grow in the same turn."""
-        waiting, starving = self.docket.waiting, self.ledger.agenda.starving
-        lines = [waiting] if self.policy.admits_first else [waiting, *self.growing()]
-        for priority in sorted({p for line in (*lines, starving) for p in line.levels})[::-1]:
-            queues = Cursor.by_queue(group for line in lines for group in line.at(priority))
-            guarded = {
-                queue: self.guard.candidates(priority, queue, queues.setdefault(queue, Cursor()))
-                for queue in {group[0].workload.demand.queue for group in starving.at(priority)}
-            }
-            turn: Turn = self.admit_and_grow
-            if self.policy.admits_first:
-                turn = partial(
-                    self.admit_after,
-                    self.growth.cramped(self.rivals(MOST_CLAIMANTS, above=priority)),
-                )
-            self.by_standing(queues, turn, guarded)
-
-    def share_out(self) -> None:
-        heads = (
-            entry for group in self.docket.growing.groups() for entry in group[:MOST_CLAIMANTS]
+        If an action fails on a workload, everything is rolled back, and the plan names only that
+        workload. Later cycles go on without the workload until it changes.
+        """
+        ledger, queues = self.ledger, self.queues
+        cycle = CycleState(
+            ledger, self.placer, self._empty_placer, queues, self.policy, now, interrupted
         )
-        self.growth.rebalance(entry.workload for entry in heads)
-        self.growth.divide(self.rivals(MOST_RIVALS))
-        lines = self.growing()
-        for priority in sorted({p for line in lines for p in line.levels}, reverse=True):
-            groups = (group[:MOST_RIVALS] for line in lines for group in line.at(priority))
-            self.by_standing(Cursor.by_queue(groups), self.grow, {})
-        crowded = any(len(group) > MOST_RIVALS for group in self.docket.growing.groups())
-        if crowded and any(w in self.docket.growing for w in self.decisions.plan.changed):
-            self.ledger.room_changed = True  # so that the next plan turns to those behind
+        try:
+            with ledger.transaction() as transaction:
+                ledger.cluster.undo.record(self._restore, cycle, queues.reservations.copy())
+                for action in self._actions:
+                    cycle.current = None
+                    action(cycle)
+                ledger.drop_holds(cycle.provisional)
+                transaction.commit()
+        except Exception as error:
+            if cycle.current is None:
+                raise
+            queues.remove(cycle.current)
+            queues.work.changed.discard(cycle.current)
+            return Plan(faults={cycle.current: error})
+        cycle.plan.again_at = self._again_at(cycle)
+        return cycle.plan
 
-    def by_standing(
-        self,
-        queues: dict[str, Cursor],
-        turn: Turn,
-        guarded: Mapping[str, Iterator[Workload | None]],
-    ) -> None:
-        """The queue that stands lowest is served until it has caught up with the next."""
-        while queues:
-            queue, *others = sorted(queues, key=self.standing) if len(queues) > 1 else queues
-            if queue in guarded and (starving := next(guarded[queue], None)):
-                self.admission.complete(starving)
-            elif queues[queue]:
-                turn(queues[queue], self.queues.standing(others[0]) if others else None)
-            else:
-                del queues[queue]
-            if not queues.get(queue, True) and queue not in guarded:
-                del queues[queue]
+    def needed_for_guarantees(
+        self, allocations: Iterable[Allocation]
+    ) -> dict[Allocation, Workload]:
+        return needed_for_guarantees(self.ledger, self.placer, self.queues, allocations)
 
-    def standing(self, queue: str) -> tuple[float, str]:
-        return self.queues.standing(queue), queue
+    def _restore(self, cycle: CycleState, reservations: Reservations) -> None:
+        """The ledger has been rolled back, so the queues are made to follow it."""
+        self.queues.reservations = reservations
+        self.queues.work.requeue([*cycle.touched, *self.queues.nominated])
+        self.queues.work.retry_all()
+        self.queues.retries.forget_refusals()
+        self.queues.nominated.clear()
 
-    # Turns.
-
-    def admit_after(self, superiors: list[Workload], turns: Cursor, _: float | None) -> None:
-        self.growth.precede(superiors, turns.head)
-        _move_on(turns, self.admission.complete(turns.head))
-
-    def admit_and_grow(self, turns: Cursor, up_to_standing: float | None) -> None:
-        workload, size = turns.head, turns.head.target
-        if (outcome := self.admission.complete(workload)) is not Outcome.WHOLE:
-            _move_on(turns, outcome)
-        elif workload.target == size:
-            self.grow(turns, up_to_standing)
-
-    def grow(self, turns: Cursor, up_to_standing: float | None) -> None:
-        workload, size = turns.head, turns.head.target
-        hope = self.growth.grow(workload, up_to_standing)
-        if not hope and workload in self.docket.growing:
-            turns.skip_group()
-        elif workload.target == size:
-            turns.advance()
-
-    def growing(self) -> list[WorkloadQueue]:
-        """With those that this plan has given room, which are not yet filed."""
-        fresh = WorkloadQueue()
-        for workload in self.decisions.plan.changed:
-            if workload.target < workload.demand.maximum:
-                fresh.file(workload, self.policy.rank(workload), workload.uid)
-        return [self.docket.growing, fresh]
-
-    def rivals(self, most: int, above: float = -math.inf) -> set[Workload]:
-        line = self.docket.growing
-        groups = (group for p in line.levels if p > above for group in line.at(p))
-        groups = (group for group in groups if self.growth.has_room_for(group[0].workload))
-        fresh = {w for w in self.decisions.plan.changed if w.demand.priority > above}
-        return fresh.union(entry.workload for group in groups for entry in group[:most])
-
-    def close(self, explain: bool) -> Plan:
-        ledger, plan = self.ledger, self.decisions.plan
-        for workload in plan.changed:
-            workload.just_shrunk, workload.put_off_since = False, None
-            file(ledger, workload, self.now, self.policy)
-        deadlines = [self.guard.close(self.docket.whole)]
-        if explain:
-            deadlines.append(explain_waits(self.decisions, self.guard, self.docket))
-        if pencilled := self.decisions.pencilled:
-            ledger.cluster.remove(*pencilled)
-        plan.again_at = _earliest([*deadlines, *self.deadlines()])
-        return plan
-
-    def deadlines(self) -> Iterator[float]:
-        agenda = self.ledger.agenda
-        yield agenda.next_alarm()
-        for workload in agenda.expectant:
-            if workload.growth_held_since is not None:
-                yield workload.growth_held_since + GROWTH_PATIENCE
-        if agenda.expectant:
-            yield from (s.leaves_by for s in self.ledger.leaving if s.leaves_by is not None)
-
-
-def _move_on(turns: Cursor, outcome: Outcome) -> None:
-    if outcome is Outcome.REFUSED:
-        turns.skip_group()
-    elif outcome is Outcome.HELD_BACK:
-        bar = math.inf if turns.head.estimate is None else turns.head.estimate
-        turns.advance(lambda other: other.estimate is not None and other.estimate < bar)
-    else:
-        turns.advance()
-
-
-def _earliest(times: Iterable[float]) -> float | None:
-    return None if (time := min(times)) == math.inf else time
+    def _again_at(self, cycle: CycleState) -> float | None:
+        queues, solvent_at = self.queues, self.queues.reservations.budget.solvent_at
+        times = [queues.timers.next_due(), queues.retries.next_search_at]
+        if queues.starving and solvent_at > cycle.now:
+            times.append(solvent_at)
+        if self._explains:
+            times.append(next_explanation_at(cycle))
+        if queues.nominated:
+            delays = (each.growth_delayed_since for each in queues.nominated)
+            times += (since + GROWTH_PATIENCE for since in delays if since is not None)
+            times += (each.leaves_by for each in self.ledger.leaving if each.leaves_by is not None)
+        return None if min(times) == math.inf else min(times)

@@ -1,125 +1,185 @@
-"""The few things that a plan can decide. Each takes effect in the ledger at once."""
+"""Everything that lasts for one cycle, and the few kinds of decision that a cycle can make.
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+Each decision takes effect in the ledger at once, inside the cycle's transaction.
+"""
 
-from malleo.scheduling.cycle.diagnosis import for_room
-from malleo.scheduling.model.workload import Nomination, PendingReason, Placement, Workload
-from malleo.scheduling.preemption.search import Proposal, Prospects
-from malleo.scheduling.state.cluster import Allocation
+from collections.abc import Callable
+
+from malleo.scheduling.cycle.decisions import Decision, Plan, Verb
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.reasons import PendingReason, Reason, listed
+from malleo.scheduling.model.workload import Nomination, Placement, Workload, nodes_of
+from malleo.scheduling.placement.placer import Placer
+from malleo.scheduling.policies.interface import Policy
+from malleo.scheduling.preemption.search import Proposal, Search
+from malleo.scheduling.queueing.pending import SchedulingQueues
 from malleo.scheduling.state.holder_pods import dismiss_idle
+from malleo.scheduling.state.ledger import Ledger
 
 
-@dataclass(slots=True)
-class Plan:
-    """What was decided. It is in the ledger already, and its room counts as taken."""
-
-    changed: dict[Workload, int] = field(default_factory=dict)
-    """Workloads that are evicted or have new seats or a new target, and each one's old target."""
-    evictions: list[tuple[Workload, Workload]] = field(default_factory=list)
-    """Each victim, and whom it makes way for."""
-    waits: dict[Workload, PendingReason | None] = field(default_factory=dict)
-    """Workloads whose reason for waiting changed, and the one that each had before."""
-    granted: dict[Workload, Placement] = field(default_factory=dict)
-    reserved: dict[Workload, Iterable[str]] = field(default_factory=dict)
-    """The nodes of each reservation, if the guard is eager."""
-    pencilled: dict[Workload, Iterable[str]] = field(default_factory=dict)
-    """The nodes on which each workload counts on room that is coming free."""
-    again_at: float | None = None
-
-
-class Decisions:
-    def __init__(self, prospects: Prospects) -> None:
-        self.prospects = prospects
-        self.ledger = prospects.ledger
-        self.now = prospects.now
+class CycleState:
+    def __init__(
+        self,
+        ledger: Ledger,
+        placer: Placer,
+        empty_placer: Placer,
+        queues: SchedulingQueues,
+        policy: Policy,
+        now: float,
+        interrupted: Callable[[], bool],
+    ) -> None:
+        self.ledger, self.cluster, self.placer = ledger, ledger.cluster, placer
+        self.empty_placer = empty_placer
+        """For the cluster as it would be without any pod."""
+        self.queues, self.policy, self.now = queues, policy, now
+        self.search = Search(ledger, placer, queues, policy, now)
         self.plan = Plan()
-        self.takings: list[tuple[Workload, Placement]] = []
-        """Room that was given or promised, of which the guard has yet to take note."""
-        self.pencilled: list[Allocation] = []
-        """Room that is coming free for nobody in particular is promised for one cycle only, so
-        that it goes to whoever ranks first when it arrives."""
+        self.interrupted = interrupted
+        self.stopped = False
+        """Whether the cycle was interrupted, and leaves the rest of its work to the next."""
+        self.has_progressed = False
+        """Whether the next cycle would have less to do. Only then may this one stop."""
+        self.current: Workload | None = None
+        """The workload that an error would be blamed on."""
+        self.touched: set[Workload] = set()
+        """The workloads that a rollback has to requeue."""
 
-    def promised_seats(self) -> list[Allocation]:
-        promises = (workload.promise for workload in self.ledger.agenda.expectant)
-        return self.pencilled + [seat for p in promises if p for seat in p.seats.values()]
+        # What to look at, as set by the action `requeue`.
+        self.changed: list[Workload] = []
+        """The workloads that have changed or have a nomination, in order of service."""
+        self.is_full = False
+        """Whether every queued workload may be affected, and not only those in `changed`."""
+        self.pending, self.growing = queues.pending, queues.growing
+        self.uses_shortlists = self.repeats_searches = False
+
+        # For backfilling.
+        self.reserved: list[Workload] = []
+        """The workloads whose reservations bind all that are served from now on."""
+        self.taken: list[tuple[Workload, Placement]] = []
+        """Capacity that was granted or nominated since the reservations were last checked."""
+        self.held_back = False
+        """Whether a reservation has kept a workload from starting."""
+        self.reservations_refused = 0
+
+        self.provisional: list[Allocation] = []
+        """Capacity that pods are leaving for nobody in particular is nominated for one cycle
+        only, so that it goes to whichever workload ranks first when it comes free."""
+
+    def should_stop(self) -> bool:
+        self.stopped = self.stopped or (self.has_progressed and self.interrupted())
+        return self.stopped
+
+    def service_order(self, workload: Workload) -> tuple[int, tuple[float, ...], str, str]:
+        return -workload.spec.priority, self.policy.rank(workload), workload.name, workload.uid
+
+    def ceiling(self, workload: Workload) -> int:
+        """The largest size that the workload may get. Deleting a Queue must not lift its limit."""
+        if self.cluster.queues.is_missing(workload.spec.queue):
+            return workload.required_size
+        return workload.spec.maximum
 
     def has_grown(self, workload: Workload) -> bool:
-        """In this plan, from nothing or from a smaller size. More then costs it nothing."""
-        return self.plan.changed.get(workload, workload.target) < workload.target
+        """Whether the workload starts or grows in this cycle. More pods then cost no rescale."""
+        return self.plan.changed.get(workload, workload.size) < workload.size
 
-    def make_room(
-        self, workload: Workload, offer: Proposal, owed: Nomination | None = None
-    ) -> None:
-        remedy, freed = offer.remedy, offer.remedy.freed
-        for victim, size in remedy.shrinks.items():
-            self.shrink(victim, size, workload)
-        for victim in remedy.evictions:
-            self._evict(victim, workload)
-        earlier = owed or Nomination()
-        nodes = {seat.node for seat in offer.seats.values()}
-        promise = Nomination(
-            offer.size,
-            offer.seats,
-            frozenset(seat for seat in self.ledger.leaving if seat.node in nodes).union(freed),
-            shrunk=earlier.shrunk | {victim.name for victim in remedy.shrinks},
-            evicted=earlier.evicted | {victim.name for victim in remedy.evictions},
-        )
-        if freed or owed:
-            self._hold(workload, offer.seats)
-            workload.promise = promise
-        else:
-            self.pencil(workload, offer.seats)
-        self.explain(workload, for_room(promise))
+    def nominated_allocations(self) -> list[Allocation]:
+        nominations = filter(None, (workload.nomination for workload in self.queues.nominated))
+        return self.provisional + [a for each in nominations for a in each.placement.values()]
 
-    def pencil(self, workload: Workload, seats: Placement) -> None:
-        self._hold(workload, seats)
-        self.pencilled += seats.values()
-        self.plan.pencilled[workload] = {seat.node for seat in seats.values() if seat.node}
+    # Decisions.
 
-    def grant(self, workload: Workload, seats: Placement) -> None:
-        """The seats are in the cluster already."""
-        self.plan.changed.setdefault(workload, workload.target)
-        for seat in seats.values():
-            seat.owner, seat.promised = workload.uid, False
-            self.ledger.cluster.restate(seat)
-        workload.seats |= seats
-        self.plan.granted.setdefault(workload, {}).update(seats)
-        self.ledger.pods_arrived = True
-        self.ledger.agenda.file_running(workload, self.now)
-        self.takings.append((workload, seats))
-        self.ledger.agenda.depleted.discard(workload)
-        if (size := max(seats) + 1) > workload.target:
-            workload.target, workload.settled_at = size, None
+    def grant(self, workload: Workload, placement: Placement, reason: str) -> None:
+        plan, before = self.plan, workload.size
+        plan.changed.setdefault(workload, before)
+        plan.granted[workload] = {**plan.granted.get(workload, {}), **placement}
+        self.ledger.grant(workload, placement, self.now)
+        self.queues.update_ending(workload, self.now)
+        self.queues.depleted.discard(workload)
+        self.taken.append((workload, placement))
         self.explain(workload, None)
+        verb = Verb.ADMIT if not before else Verb.GROW if workload.size > before else Verb.REPLACE
+        self.log(verb, workload, workload.size, reason)
 
-    def shrink(self, victim: Workload, size: int, newcomer: Workload | None) -> None:
-        self.plan.changed.setdefault(victim, victim.target)
-        if not victim.just_shrunk:
-            victim.shrunk_for = newcomer.name if newcomer else None
-        victim.just_shrunk = newcomer is not None
-        self.ledger.shrink(victim, size, self.now + victim.demand.rescale_timeout)
-        self.prospects.forget()
+    def shrink(self, victim: Workload, size: int, preemptor: Workload | None) -> None:
+        """With no preemptor, the victim's owner has lowered its maximum."""
+        name = preemptor.name if preemptor else None
+        first = victim.shrunk_for if victim in self.search.just_shrunk else name
+        self.plan.changed.setdefault(victim, victim.size)
+        self.ledger.shrink(victim, size, self.now + victim.spec.rescale_timeout, first)
+        self.search.just_shrunk.update([victim] if preemptor else [])
+        reason = _grounds(victim, preemptor) if preemptor else "its spec no longer allows its size"
+        self.log(Verb.SHRINK, victim, size, reason)
 
-    def break_promise(self, workload: Workload) -> None:
-        self.ledger.break_promise(workload)
+    def preempt_for(self, workload: Workload, proposal: Proposal, owed: Nomination | None) -> None:
+        """`owed` is a nomination that the workload had, and that the proposal replaces."""
+        victims, freed, placement = proposal.victims, proposal.victims.freed, proposal.placement
+        for victim, size in victims.shrinks.items():
+            self.shrink(victim, size, workload)
+        for victim in victims.evictions:
+            self._evict(victim, workload)
+        earlier, nodes = owed or Nomination(), nodes_of(placement)
+        nomination = Nomination(
+            proposal.size,
+            placement,
+            frozenset(each for each in self.ledger.leaving if each.node in nodes).union(freed),
+            shrunk=earlier.shrunk | {victim.name for victim in victims.shrinks},
+            evicted=earlier.evicted | {victim.name for victim in victims.evictions},
+        )
+        reason = _awaiting(nomination)
+        if freed or owed:
+            self.ledger.nominate(workload, nomination)
+            self._note_nomination(workload, placement)
+            self.log(Verb.NOMINATE, workload, proposal.size, reason.message)
+        else:
+            self.nominate_for_cycle(workload, placement)
+        self.explain(workload, reason)
+
+    def nominate_for_cycle(self, workload: Workload, placement: Placement) -> None:
+        self.ledger.hold(placement)
+        self._note_nomination(workload, placement)
+        self.provisional += placement.values()
+        self.plan.provisional[workload] = nodes_of(placement)
+
+    def cancel_nomination(self, workload: Workload) -> None:
+        self.ledger.cancel_nomination(workload)
         dismiss_idle(self.ledger, self.now)
-        self.prospects.forget()
 
-    def explain(self, workload: Workload, wait: PendingReason | None) -> None:
-        if workload.wait != wait:
-            self.plan.waits.setdefault(workload, workload.wait)
-            workload.wait = wait
+    def explain(
+        self,
+        workload: Workload,
+        reason: PendingReason | None,
+        optional: dict[str, PendingReason] | None = None,
+    ) -> None:
+        if (workload.pending, workload.pending_optional) != (reason, optional or {}):
+            self.plan.reasons.setdefault(workload, workload.pending)
+            self.ledger.set_pending(workload, reason, optional)
 
-    def _hold(self, workload: Workload, seats: Placement) -> None:
-        for seat in seats.values():
-            seat.owner, seat.promised = workload.uid, True
-        self.ledger.cluster.add(*seats.values())
-        self.ledger.agenda.expectant.add(workload)
-        self.takings.append((workload, seats))
+    def log(self, verb: Verb, workload: Workload, size: int, reason: str) -> None:
+        self.plan.decisions.append(Decision(verb, workload, size, reason))
+        self.has_progressed = True
 
-    def _evict(self, victim: Workload, newcomer: Workload) -> None:
-        self.plan.changed.setdefault(victim, victim.target)
-        self.plan.evictions.append((victim, newcomer))
-        self.break_promise(victim)
-        self.ledger.evict(victim, newcomer.name, self.now + victim.demand.rescale_timeout)
+    def _note_nomination(self, workload: Workload, placement: Placement) -> None:
+        self.queues.nominated.add(workload)
+        self.taken.append((workload, placement))
+
+    def _evict(self, victim: Workload, preemptor: Workload) -> None:
+        self.plan.changed.setdefault(victim, victim.size)
+        self.plan.evictions.append((victim, preemptor))
+        self.cancel_nomination(victim)
+        self.ledger.evict(victim, preemptor.name, self.now + victim.spec.rescale_timeout)
+        self.log(Verb.EVICT, victim, 0, _grounds(victim, preemptor))
+
+
+def _grounds(victim: Workload, preemptor: Workload) -> str:
+    ours, theirs = preemptor.spec, victim.spec
+    reason = f"for {preemptor.name}, with priority {ours.priority} against {theirs.priority}"
+    if ours.queue != theirs.queue:
+        reason += f' and in the queue "{ours.queue}" against "{theirs.queue}"'
+    return reason
+
+
+def _awaiting(nomination: Nomination) -> PendingReason:
+    ways = (("shrinking", nomination.shrunk), ("evicting", nomination.evicted))
+    how = " and ".join(f"{way} {listed(names)}" for way, names in ways if names)
+    message = f"room is being freed by {how}" if how else "waiting for pods that are leaving"
+    return PendingReason(Reason.WAITING_FOR_ROOM, message)

@@ -1,6 +1,13 @@
-"""Which of a node's GPUs can take a share, and if none, the words for it."""
+"""Allocates fractions of GPUs.
 
-from collections.abc import Iterator
+On a node with a device plugin, the plugin chooses which GPU is shared next. A share is therefore
+first assigned an unnamed GPU, for which a holder pod is started (see `state.holder_pods`). The node
+is charged for one holder for as long as a GPU has any share.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 
 from malleo.scheduling.model.devices import (
@@ -8,67 +15,211 @@ from malleo.scheduling.model.devices import (
     WHOLE,
     WHOLE_GPU,
     Device,
-    DeviceAccount,
     GpuFraction,
+    Label,
     is_unnamed,
     unnamed,
 )
+from malleo.scheduling.model.nodes import Allocation, AllocationState, Node, NodeAccount
 from malleo.scheduling.model.pods import PodInfo
-from malleo.scheduling.placement.filters import FilterFailure
-from malleo.scheduling.state.cluster import Allocation, Cluster, Node
+from malleo.scheduling.model.reasons import FilterFailure
 
 NO_GPU = FilterFailure.has("no GPU that an agent has reported")
 SILENT = FilterFailure.has("a GPU agent whose heartbeat is overdue")
 SLICED = FilterFailure.has(f"more {WHOLE_GPU} than GPUs, so the device plugin shares them already")
 UNHEALTHY = FilterFailure.has("no such GPU that is healthy")
-SHUNNED = FilterFailure("could not start a GPU's holder pod", "could not start a GPU's holder pod")
-NOT_OURS_TO_CHOOSE = FilterFailure.has("a device plugin, which chooses the GPU that is shared next")
+BACKED_OFF = FilterFailure(*["could not start a GPU's holder pod"] * 2)
+PLUGIN_CHOOSES = FilterFailure.has("a device plugin, which chooses the GPU that is shared next")
 NO_TIME = FilterFailure.lacks("GPU time")
 NO_MEMORY = FilterFailure.lacks("GPU memory")
 
-_IDLE = DeviceAccount()
+
+class GpuAccount:
+    """The shares on one GPU."""
+
+    def __init__(self) -> None:
+        self.allocations: set[Allocation] = set()
+        self.time = 0
+        self.affinities: Counter[Label | None] = Counter()
+        self.anti_affinities: Counter[Label | None] = Counter()
+        self.exclusions: Counter[Label | None] = Counter()
+        # Memory is kept in two parts, since a pod can be seen before the size of its GPU is.
+        self._bytes = 0
+        self._thousandths = 0
+
+    def charge(self, share: GpuFraction, times: int) -> None:
+        self.time += share.time * times
+        if share.memory:
+            self._bytes += share.memory * times
+        else:
+            self._thousandths += share.time * times
+        self.exclusions[share.exclusion] += times
+        if share.affinity:
+            self.affinities[share.affinity] += times
+        if share.anti_affinity:
+            self.anti_affinities[share.anti_affinity] += times
+
+    def memory_on(self, device: Device) -> int:
+        return self._bytes + device.memory * self._thousandths // WHOLE
 
 
-def devices_for(cluster: Cluster, node: Node, pod: PodInfo) -> list[Device] | FilterFailure:
-    assert pod.share is not None
-    suitable = _suitable(node, pod.share)
-    if isinstance(suitable, FilterFailure):
-        return suitable
-    offered = list(_offered(cluster, node, suitable))
-    if (label := pod.share.affinity) and (home := cluster.affinities.get(label)):
-        offered = [device for device in offered if (node.name, device.id) in home]
-        if not offered:
-            return FilterFailure.has(f'no such GPU with the others of the affinity "{label[1]}"')
-    verdicts = [(device, _objection(cluster, node, device, pod)) for device in offered]
-    misfits = (misfit for _, misfit in verdicts if misfit)
-    return [d for d, misfit in verdicts if not misfit] or next(misfits, NOT_OURS_TO_CHOOSE)
+@dataclass(slots=True)
+class NodeGpus:
+    shared: dict[str, GpuAccount] = field(default_factory=dict)
+    """The GPUs that have a share, by ID."""
+    holders: dict[str, Allocation] = field(default_factory=dict)
+    has_plugin: bool = False
+    backed_off: bool = False
+    """Whether a holder pod has lately failed to start on the node."""
 
 
-def can_take(cluster: Cluster, name: str, device_id: str, seats: list[Allocation]) -> bool:
-    """Whether the GPU that a device plugin has chosen will do for seats on an unnamed one."""
-    node, shares = cluster.nodes.get(name), [s.footprint.share for s in seats if s.footprint.share]
-    device = next((d for d in node.devices if d.id == device_id), None) if node else None
-    if device is None or not device.healthy or device_id in cluster.accounts[name].shared:
-        return False
-    return sum(share.memory_on(device) for share in shares) <= device.memory and all(
-        share.device in (None, device_id) and (not share.models or device.model in share.models)
-        for share in shares
-    )
+class SharedGpus:
+    overhead = HOLDER
 
+    def __init__(self, accounts: Mapping[str, NodeAccount]) -> None:
+        self.nodes: defaultdict[str, NodeGpus] = defaultdict(NodeGpus)
+        self.shares: set[Allocation] = set()
+        self.holders: set[Allocation] = set()
+        self.affinities: dict[Label, Counter[tuple[str, str]]] = {}
+        """The node and GPU of each label's shares. Only pods placed by others make that several."""
+        self._accounts = accounts
 
-def memory_of(cluster: Cluster, seat: Allocation) -> int:
-    """The bytes of its GPU that a seat may use, or 0 if that has no known size."""
-    node, share = cluster.nodes.get(seat.node or ""), seat.footprint.share
-    devices = (device for device in (node.devices if node else ()) if device.id == seat.device)
-    return share.memory_on(next(devices, Device(""))) if share else 0
+    def candidates(self, node: Node, pod: PodInfo) -> Sequence[Device]:
+        found = self._filter(node, pod)
+        return () if isinstance(found, FilterFailure) else found
 
+    def explain(self, node: Node, pod: PodInfo) -> FilterFailure:
+        found = self._filter(node, pod)
+        assert isinstance(found, FilterFailure)
+        return found
 
-def use_of(cluster: Cluster, node: Node, device: Device) -> DeviceAccount:
-    return cluster.accounts[node.name].shared.get(device.id, _IDLE)
+    def is_node_local(self, pod: PodInfo) -> bool:
+        return not (pod.share and pod.share.affinity)
+
+    def charge(self, allocation: Allocation) -> None:
+        self._count(allocation, 1)
+
+    def release(self, allocation: Allocation) -> None:
+        self._count(allocation, -1)
+
+    def count_holder(self, holder: Allocation, present: bool) -> None:
+        assert holder.node is not None and holder.holds is not None
+        if present:
+            self.nodes[holder.node].holders[holder.holds] = holder
+            self.holders.add(holder)
+        else:
+            del self.nodes[holder.node].holders[holder.holds]
+            self.holders.remove(holder)
+
+    def set_plugin(self, node: str, present: bool) -> None:
+        gpus = self.nodes[node]
+        self._accounts[node].charge(HOLDER, (present - gpus.has_plugin) * len(gpus.shared))
+        gpus.has_plugin = present
+
+    def shares_on(self, node: str, device: str | None) -> list[Allocation]:
+        account = self.nodes[node].shared.get(device or "")
+        return list(account.allocations) if account else []
+
+    def can_take(self, node: Node, device_id: str, allocations: Sequence[Allocation]) -> bool:
+        """Whether the GPU that a device plugin chose suits the shares of an unnamed GPU."""
+        shares = [each.info.share for each in allocations if each.info.share]
+        device = next((each for each in node.devices if each.id == device_id), None)
+        if device is None or not device.healthy or device_id in self.nodes[node.name].shared:
+            return False
+        return sum(share.memory_on(device) for share in shares) <= device.memory and all(
+            share.device in (None, device_id) and (not share.models or device.model in share.models)
+            for share in shares
+        )
+
+    def _count(self, allocation: Allocation, times: int) -> None:
+        share, node, device = allocation.info.share, allocation.node, allocation.device
+        assert share is not None and node is not None and device is not None
+        gpus = self.nodes[node]
+        before = len(gpus.shared)
+        account = gpus.shared.get(device) or gpus.shared.setdefault(device, GpuAccount())
+        account.charge(share, times)
+        for members in (account.allocations, self.shares):
+            (members.add if times > 0 else members.remove)(allocation)
+        if not account.allocations:
+            del gpus.shared[device]
+        if gpus.has_plugin:
+            self._accounts[node].charge(HOLDER, len(gpus.shared) - before)
+        if label := share.affinity:
+            homes = self.affinities.pop(label, Counter()) + Counter({(node, device): times})
+            self.affinities |= {label: homes} if homes else {}
+
+    def _filter(self, node: Node, pod: PodInfo) -> list[Device] | FilterFailure:
+        assert pod.share is not None
+        suitable = _suitable(node, pod.share)
+        if isinstance(suitable, FilterFailure):
+            return suitable
+        offered = list(self._offered(node, suitable))
+        if (label := pod.share.affinity) and (homes := self.affinities.get(label)):
+            offered = [device for device in offered if (node.name, device.id) in homes]
+            if not offered:
+                return FilterFailure.has(
+                    f'no such GPU with the others of the affinity "{label[1]}"'
+                )
+        failures = [self._failure(node, device, pod) for device in offered]
+        fitting = [device for device, failure in zip(offered, failures, strict=True) if not failure]
+        return fitting or next(filter(None, failures), PLUGIN_CHOOSES)
+
+    def _offered(self, node: Node, suitable: list[Device]) -> Iterator[Device]:
+        gpus = self.nodes[node.name]
+        if not gpus.has_plugin:
+            yield from suitable
+            return
+        yield from (device for device in suitable if device.id in gpus.holders)
+        # The plugin may choose any other GPU, so each must suit the share, and the smallest counts.
+        others = [each for each in node.devices if each.healthy and each.id not in gpus.holders]
+        if others and (len(suitable) == len(node.devices) or set(others) <= set(suitable)):
+            model, memory = others[0].model, min(device.memory for device in others)
+            asked = set(filter(is_unnamed, [*gpus.shared, *gpus.holders]))
+            new = next(name for name in map(unnamed, count()) if name not in asked)
+            yield from (Device(name, model, memory) for name in [*sorted(asked), new])
+
+    def _failure(self, node: Node, device: Device, pod: PodInfo) -> FilterFailure | None:
+        share, gpus = pod.share, self.nodes[node.name]
+        assert share is not None
+        if (use := gpus.shared.get(device.id)) is None:
+            return self._holder_failure(node, device, pod) if gpus.has_plugin else None
+        if gpus.has_plugin and self._is_nominated_away(node, use):
+            return FilterFailure.lacks(f"{WHOLE_GPU} for a GPU's holder pod")
+        which = "a GPU"
+        if share.affinity and use.affinities[share.affinity]:
+            which = f'the GPU of the affinity "{share.affinity[1]}"'
+        if share.anti_affinity and use.anti_affinities[share.anti_affinity]:
+            return FilterFailure.has(
+                f'the antiAffinity "{share.anti_affinity[1]}" on {which} already'
+            )
+        if use.exclusions[share.exclusion] < len(use.allocations):
+            return FilterFailure.has(f"shares with another exclusion on {which}")
+        if use.time + share.time > WHOLE:
+            return NO_TIME
+        return (
+            NO_MEMORY if use.memory_on(device) + share.memory_on(device) > device.memory else None
+        )
+
+    def _is_nominated_away(self, node: Node, use: GpuAccount) -> bool:
+        """A nomination may count on this GPU's holder going, or on another pod going before the
+        holder comes. A new share would keep the holder there, and break the nomination."""
+        account = self._accounts[node.name]
+        if all(account.free(node, resource) >= 0 for resource in HOLDER):
+            return False
+        return all(each.state is not AllocationState.ACTIVE for each in use.allocations)
+
+    def _holder_failure(self, node: Node, device: Device, pod: PodInfo) -> FilterFailure | None:
+        gpus, account = self.nodes[node.name], self._accounts[node.name]
+        if gpus.backed_off and device.id not in gpus.holders:
+            return BACKED_OFF
+        for resource, amount in HOLDER.items():
+            if account.free(node, resource) < amount + pod.requests.get(resource, 0):
+                return FilterFailure.lacks(f"{resource} for a GPU's holder pod")
+        return None
 
 
 def _suitable(node: Node, share: GpuFraction) -> list[Device] | FilterFailure:
-    """Whoever else is on them."""
+    """The GPUs that could take the share if they were idle."""
     devices = list(node.devices)
     if not devices:
         return NO_GPU
@@ -83,58 +234,3 @@ def _suitable(node: Node, share: GpuFraction) -> list[Device] | FilterFailure:
     if node.allocatable.get(WHOLE_GPU, 0) > len(node.devices):
         return SLICED
     return [device for device in devices if device.healthy] or UNHEALTHY
-
-
-def _offered(cluster: Cluster, node: Node, suitable: list[Device]) -> Iterator[Device]:
-    account = cluster.accounts[node.name]
-    if not account.needs_holders:
-        yield from suitable
-        return
-    yield from (device for device in suitable if device.id in account.holders)
-    # The plugin may choose any of the others, so each must do, and the least of them counts.
-    others = [d for d in node.devices if d.healthy and d.id not in account.holders]
-    if others and all(device in suitable for device in others):
-        model, memory = others[0].model, min(device.memory for device in others)
-        asked = {*filter(is_unnamed, account.shared), *filter(is_unnamed, account.holders)}
-        new = next(name for name in map(unnamed, count()) if name not in asked)
-        yield from (Device(name, model, memory) for name in [*sorted(asked), new])
-
-
-def _objection(cluster: Cluster, node: Node, device: Device, pod: PodInfo) -> FilterFailure | None:
-    share, account = pod.share, cluster.accounts[node.name]
-    assert share is not None
-    if (use := account.shared.get(device.id)) is None:
-        return _holder_objection(cluster, node, device, pod) if account.needs_holders else None
-    if account.needs_holders and _is_spoken_for(cluster, node, device):
-        return FilterFailure.lacks(f"{WHOLE_GPU} for a GPU's holder pod")
-    that = "a GPU"
-    if share.affinity and use.affinities[share.affinity]:
-        that = f'the GPU of the affinity "{share.affinity[1]}"'
-    if share.anti_affinity and use.anti_affinities[share.anti_affinity]:
-        return FilterFailure.has(f'the antiAffinity "{share.anti_affinity[1]}" on {that} already')
-    if use.exclusions[share.exclusion] < use.exclusions.total():
-        return FilterFailure.has(f"shares with another exclusion on {that}")
-    if use.time + share.time > WHOLE:
-        return NO_TIME
-    if use.memory_on(device) + share.memory_on(device) > device.memory:
-        return NO_MEMORY
-    return None
-
-
-def _is_spoken_for(cluster: Cluster, node: Node, device: Device) -> bool:
-    """A promise may count on its holder's going, or on another's going before its holder comes."""
-    if all(cluster.free(node, resource) >= 0 for resource in HOLDER):
-        return False
-    seats = (seat for seat in cluster.accounts[node.name].seats if seat.device == device.id)
-    return all(seat.promised or seat.leaves_by is not None for seat in seats)
-
-
-def _holder_objection(
-    cluster: Cluster, node: Node, device: Device, pod: PodInfo
-) -> FilterFailure | None:
-    if node.name in cluster.shunned and device.id not in cluster.accounts[node.name].holders:
-        return SHUNNED
-    for resource, amount in HOLDER.items():
-        if cluster.free(node, resource) < amount + pod.requests.get(resource, 0):
-            return FilterFailure.lacks(f"{resource} for a GPU's holder pod")
-    return None

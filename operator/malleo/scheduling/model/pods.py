@@ -1,14 +1,12 @@
-"""What the planner knows of a pod: what it takes (Footprint) and where it may go (Shape)."""
+"""What the planner knows of a pod: what it uses, and where it may run."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
-from malleo.scheduling.model.devices import GpuFraction
+from malleo.scheduling.model.devices import GPU, GpuFraction
+from malleo.scheduling.model.resources import Amounts
 from malleo.scheduling.model.selectors import Labels, NodeSelector, Selector, Taint, Toleration
-
-Amounts = Mapping[str, int]
-"""By resource name: millicores of cpu, and whole units (bytes, devices, pods) of the rest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,19 +23,21 @@ class HostPort:
 
 @dataclass(frozen=True, slots=True)
 class PodTerm:
-    """The pods that a required affinity or anti-affinity is about."""
+    """A pod affinity or anti-affinity term."""
 
     topology_key: str
     selector: Selector
     namespaces: frozenset[str]
     namespace_selector: Selector | None = None
 
-    def selects(self, pod: "PodInfo", namespaces: Mapping[str, Labels]) -> bool:
-        in_scope = pod.namespace in self.namespaces or (
+    def covers(self, namespace: str, namespaces: Mapping[str, Labels]) -> bool:
+        return namespace in self.namespaces or (
             self.namespace_selector is not None
-            and self.namespace_selector.matches(namespaces.get(pod.namespace, {}))
+            and self.namespace_selector.matches(namespaces.get(namespace, {}))
         )
-        return in_scope and self.selector.matches(pod.labels)
+
+    def selects(self, pod: "PodInfo", namespaces: Mapping[str, Labels]) -> bool:
+        return self.covers(pod.namespace, namespaces) and self.selector.matches(pod.labels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +51,13 @@ class Spread:
     honor_affinity: bool = True
     honor_taints: bool = False
 
+    def as_term(self, namespace: str) -> PodTerm:
+        return PodTerm(self.topology_key, self.selector, frozenset([namespace]))
+
 
 @dataclass(frozen=True, slots=True)
 class Contention:
-    """Resources that no request counts, such as memory bandwidth, and who leans on them."""
+    """Resources that no request counts, such as memory bandwidth, and the workload using them."""
 
     resources: frozenset[str]
     workload: str
@@ -62,17 +65,17 @@ class Contention:
 
 @dataclass(frozen=True, slots=True)
 class Preferences:
-    """They rank nodes, and rule none out."""
+    """Weighted rules that rank nodes, and never rule one out."""
 
     nodes: tuple[tuple[int, NodeSelector], ...] = ()
     pods: tuple[tuple[int, PodTerm], ...] = ()
-    """With a negative weight for an anti-affinity."""
+    """An anti-affinity has a negative weight."""
     data_labels: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
 class PodInfo:
-    """All that one pod means to the others. The ledger holds one for each pod of the cluster."""
+    """Everything about a pod that affects other pods. The ledger has one for each pod."""
 
     namespace: str
     requests: Amounts
@@ -80,17 +83,24 @@ class PodInfo:
     ports: tuple[HostPort, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     charges: Amounts = field(default_factory=dict)
-    """What it costs a ResourceQuota, under the quota's names (`limits.cpu`)."""
+    """What the pod costs a ResourceQuota, under the quota's names (`limits.cpu`)."""
     scopes: frozenset[tuple[str, str]] = frozenset()
-    """The quota scopes that it falls in, as labels."""
+    """The ResourceQuota scopes that the pod falls in, as labels."""
     share: GpuFraction | None = None
-    """Its time is among the requests too, for queues to count."""
+    """The share's time is also among `requests`, where queues count it."""
     contention: Contention | None = None
+
+    @property
+    def device_kind(self) -> str | None:
+        """The resource whose `DeviceAllocator` has to assign the pod a device, if any."""
+        return GPU if self.share else None
 
 
 @dataclass(frozen=True)
 class PodTemplateInfo:
-    footprint: PodInfo
+    """A pod that is to be placed, with the rules that only matter for placing it."""
+
+    pod: PodInfo
     node_affinity: tuple[NodeSelector, ...] = ()
     volume_affinity: tuple[NodeSelector, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
@@ -98,14 +108,14 @@ class PodTemplateInfo:
     spread: tuple[Spread, ...] = ()
     preferences: Preferences = Preferences()
     index_label: str | None = None
-    """The label, if any, that tells pods of this shape apart."""
+    """The label, if any, that holds each pod's index."""
     refused_on: frozenset[str] = frozenset()
-    """The nodes to which kube-scheduler would not bind such a pod."""
+    """The nodes to which kube-scheduler has refused to bind such a pod."""
 
     @property
     def rule_count(self) -> int:
-        """Roughly how many comparisons it takes to judge one node for it."""
-        pod, preferences = self.footprint, self.preferences
+        """Roughly how many comparisons it takes to check one node for this template."""
+        pod, preferences = self.pod, self.preferences
         nodes = (*self.node_affinity, *(selector for _, selector in preferences.nodes))
         pods: list[PodTerm | Spread] = [*pod.anti_affinity, *self.affinity, *self.spread]
         pods += (term for _, term in preferences.pods)
@@ -114,35 +124,39 @@ class PodTemplateInfo:
         lists = pod.requests, pod.ports, self.tolerations, preferences.data_labels, pods
         return sum(map(len, lists)) + sum(len(each.requirements) for each in selectors)
 
-    @property
-    def needs_company(self) -> bool:
-        """Whether another pod's arrival can make this one fit."""
-        return bool(self.affinity or self.spread)
+    @cached_property
+    def awaited_terms(self) -> tuple[PodTerm, ...]:
+        """Terms that select the pods whose arrival can make this one schedulable."""
+        return *self.affinity, *(rule.as_term(self.pod.namespace) for rule in self.spread)
 
     @cached_property
-    def minds_neighbours(self) -> bool:
-        return self.needs_company or bool(self.footprint.anti_affinity or self.footprint.ports)
+    def depends_on_pods(self) -> bool:
+        """Whether other pods can keep this one off a node that has the resources for it."""
+        return bool(self.affinity or self.spread or self.pod.anti_affinity or self.pod.ports)
 
     @cached_property
-    def kind(self) -> Hashable:
-        """Pods of one kind have room on the same nodes, and like them equally well."""
-        pod = self.footprint
-        rules = self.node_affinity, self.volume_affinity, self.tolerations, self.refused_on
-        likes = self.preferences, pod.contention
-        return key_of(frozenset(pod.requests.items()), pod.ports, pod.share, rules, likes)
+    def node_rules_key(self) -> Hashable:
+        """Templates with the same key may use the same nodes, whatever runs there."""
+        return intern(self.node_affinity, self.volume_affinity, self.tolerations, self.refused_on)
 
     @cached_property
-    def likeness(self) -> Hashable:
-        """All but its labels. Pods that are alike can be placed in one pass."""
-        pod = self.footprint
-        account = pod.namespace, frozenset(pod.charges.items()), pod.scopes
-        return key_of(self.kind, account, pod.anti_affinity, self.affinity, self.spread)
+    def fit_key(self) -> Hashable:
+        """Templates with the same key fit the same nodes, and give them the same scores."""
+        pod = self.pod
+        needs = frozenset(pod.requests.items()), pod.ports, pod.share
+        return intern(needs, self.node_rules_key, self.preferences, pod.contention)
 
-    def footprint_of(self, index: int) -> PodInfo:
+    @cached_property
+    def equivalence_key(self) -> Hashable:
+        """Templates with the same key differ only in their labels."""
+        pod = self.pod
+        quota = pod.namespace, frozenset(pod.charges.items()), pod.scopes
+        return intern(self.fit_key, quota, pod.anti_affinity, self.affinity, self.spread)
+
+    def pod_at(self, index: int) -> PodInfo:
         if self.index_label is None:
-            return self.footprint
-        labels = {**self.footprint.labels, self.index_label: str(index)}
-        return replace(self.footprint, labels=labels)
+            return self.pod
+        return replace(self.pod, labels={**self.pod.labels, self.index_label: str(index)})
 
     def untolerated(self, taints: tuple[Taint, ...]) -> Taint | None:
         for taint in taints:
@@ -152,6 +166,6 @@ class PodTemplateInfo:
 
 
 @lru_cache(maxsize=2**16)
-def key_of(*parts: Hashable) -> Hashable:
-    """Quick to look up: a set keeps its hash, and equal keys are mostly the same object."""
+def intern(*parts: Hashable) -> Hashable:
+    """A key that is quick to look up: a frozenset caches its hash, and a tuple does not."""
     return frozenset([parts])

@@ -1,50 +1,44 @@
-"""How far a running workload has come, and what its rescales have cost."""
+"""How much work a running workload has done."""
 
-from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 SCALING = 0.8
-"""No job's speed-up curve is known. Twice the workers are taken to be 1.74 times as fast."""
+"""No job's speed-up curve is known, so twice the workers are taken to be 1.74 times as fast."""
 OVERRUN = 0.5
-"""A job that has outlived its estimate is expected to run for this much of its age again."""
-LEAST_UNKNOWN_SECONDS = 300
+"""A job that has outlived its estimate is expected to run for this fraction of its age again."""
+UNKNOWN_SECONDS = 300
+"""A job with no estimate is expected to run for its age again, and for at least this long."""
 
 
-def pace(size: int, minimum: int) -> float:
+def speedup(size: int, minimum: int) -> float:
     return float((size / minimum) ** SCALING)
 
 
-@dataclass(slots=True)
-class Progress:
-    started_at: float | None = None
-    rescale_seconds: float | None = None
-    """What a rescale takes, as measured."""
-    _work: float = 0
-    _pace: float = 1
-    _since: float = 0
+class Progress(NamedTuple):
+    """Work is measured in seconds at the minimum size, as estimates are."""
 
-    def start(self, now: float) -> None:
-        self.started_at = self._since = now
+    started_at: float
+    measured_at: float
+    work_done: float = 0
+    speedup: float = 1
 
-    def change_pace(self, now: float, new: float) -> None:
-        if self.started_at is None:
-            self.start(now)
-        self._work, self._since, self._pace = self.work(now), now, new
+    @classmethod
+    def since(cls, start: float) -> Self:
+        return cls(start, start)
 
-    def age(self, now: float) -> float:
-        return 0 if self.started_at is None else now - self.started_at
+    def with_speedup(self, now: float, new: float) -> "Progress":
+        return Progress(self.started_at, now, self.work(now), new)
 
     def work(self, now: float) -> float:
-        """In seconds at the minimum size, as estimates are."""
-        if self.started_at is None:
-            return 0
-        return self._work + max(0, now - self._since) * self._pace
+        return self.work_done + max(0, now - self.measured_at) * self.speedup
 
     def left_of(self, estimate: float, now: float) -> float:
-        """Seconds at the present size. Negative once the estimate is overrun."""
-        return (estimate - self.work(now)) / self._pace
+        """Seconds at the present size, which are negative once the estimate is overrun."""
+        return (estimate - self.work(now)) / self.speedup
 
     def remaining(self, estimate: float | None, now: float) -> float:
+        age = now - self.started_at
         if estimate is None:
-            return max(self.age(now), LEAST_UNKNOWN_SECONDS)
+            return max(age, UNKNOWN_SECONDS)
         left = self.left_of(estimate, now)
-        return left if left >= 0 else OVERRUN * self.age(now)
+        return left if left >= 0 else OVERRUN * age

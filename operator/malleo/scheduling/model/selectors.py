@@ -75,7 +75,7 @@ CORDON = Taint("node.kubernetes.io/unschedulable")
 
 @dataclass(frozen=True, slots=True)
 class Toleration:
-    """An empty key or effect stands for any, as does a value of None."""
+    """An empty key, an empty effect and a value of None each match anything."""
 
     key: str = ""
     value: str | None = None

@@ -1,258 +1,170 @@
 """The one form that every kind of work takes in the planner."""
 
 import math
-from bisect import bisect_right
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
-from functools import cached_property
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from itertools import filterfalse
 
-from malleo.scheduling.fairshare.tree import NO_QUEUE, weigh
 from malleo.scheduling.model.devices import is_unnamed
-from malleo.scheduling.model.pods import PodTemplateInfo, key_of
-from malleo.scheduling.model.progress import Progress, pace
-from malleo.scheduling.placement.topology import Topology
-from malleo.scheduling.state.cluster import Allocation
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.podsets import PodId, PodSet, Request, WorkloadSpec
+from malleo.scheduling.model.progress import Progress
+from malleo.scheduling.model.reasons import PendingReason
 
-Placement = dict[int, Allocation]
-"""By member. Workers count up from 0, and fixed members down from -1."""
-
-
-class Reason(StrEnum):
-    INSUFFICIENT_RESOURCES = "InsufficientResources"
-    NEVER_FITS = "NeverFits"
-    QUOTA_EXCEEDED = "QuotaExceeded"
-    WAITING_FOR_ROOM = "WaitingForRoom"
-    RESERVED_FOR_OTHER = "ReservedForOther"
-    WAITING_FOR_MEMBERS = "WaitingForMembers"
-    WAITING_FOR_NODES = "WaitingForNodes"
-    INVALID_TEMPLATE = "InvalidTemplate"
-    NOT_FOUND = "NotFound"
-    SUSPENDED = "Suspended"
+Placement = Mapping[PodId, Allocation]
 
 
-@dataclass(frozen=True, slots=True)
-class PendingReason:
-    reason: Reason
-    message: str
-    fitting: int | None = None
-    """A smaller minimum with which it would start now."""
-    reserved: bool = False
-    rank: tuple[float, ...] | None = field(default=None, compare=False)
+def nodes_of(placement: Placement) -> set[str]:
+    return {allocation.node for allocation in placement.values() if allocation.node}
 
 
-@dataclass(frozen=True)
-class WorkloadSpec:
-    """What a workload's owner asks for."""
+class Phase(Enum):
+    """PENDING ──► SCALING ◄──► RUNNING        Any phase with pods can lead to EVICTED.
+    │            ▲
+    └► REVERTING ┘
+    """
 
-    worker: PodTemplateInfo
-    sizes: Sequence[int]
-    """The allowed numbers of workers, rising."""
-    fixed: tuple[PodTemplateInfo, ...] = ()
-    """Members that it has at every size, such as a launcher."""
-    each: tuple[PodTemplateInfo, ...] = ()
-    """A shape for every worker, where they are pods that others have made."""
-    priority: int = 0
-    queue: str = NO_QUEUE
-    may_displace: bool = True
-    """Whether others may be shrunk or evicted for it."""
-    preemptible: bool = False
-    replaces: bool = False
-    """Whether it is for members that a running gang has lost."""
-    elastic: bool = True
-    gap: float = 0
-    rescale_timeout: float = 300
-    estimate: float | None = None
-    """Its owner's, in seconds at the minimum size."""
-    submitter: str = ""
-    topology: Topology | None = None
-
-    @cached_property
-    def minimum(self) -> int:
-        return self.sizes[0]
-
-    @cached_property
-    def maximum(self) -> int:
-        return self.sizes[-1]
-
-    @property
-    def shapes(self) -> tuple[PodTemplateInfo, ...]:
-        return self.worker, *self.fixed, *self.each
-
-    @cached_property
-    def minds_neighbours(self) -> bool:
-        return any(shape.minds_neighbours for shape in self.shapes)
-
-    @cached_property
-    def at_minimum(self) -> list[tuple[PodTemplateInfo, list[int]]]:
-        return self.kinds(range(-len(self.fixed), self.minimum))
-
-    @cached_property
-    def likeness(self) -> Hashable:
-        """All that decides whether its minimum can start, labels aside."""
-        members = tuple((shape.likeness, len(alike)) for shape, alike in self.at_minimum)
-        return key_of(members, self.minimum, self.may_displace, self.preemptible, self.topology)
-
-    def kinds(self, members: Iterable[int]) -> list[tuple[PodTemplateInfo, list[int]]]:
-        """The members, grouped by all but their labels."""
-        if not self.each and not self.fixed:
-            return [(self.worker, workers)] if (workers := list(members)) else []
-        found: dict[Hashable, tuple[PodTemplateInfo, list[int]]] = {}
-        for member in members:
-            shape = self.shape(member)
-            found.setdefault(shape.likeness, (shape, []))[1].append(member)
-        return list(found.values())
-
-    def with_shapes(self, change: Callable[[PodTemplateInfo], PodTemplateInfo]) -> "WorkloadSpec":
-        fixed, each = tuple(map(change, self.fixed)), tuple(map(change, self.each))
-        return replace(self, worker=change(self.worker), fixed=fixed, each=each)
-
-    def size_within(self, limit: int) -> int:
-        """The largest allowed size that is at most `limit`, or 0."""
-        position = bisect_right(self.sizes, limit)
-        return self.sizes[position - 1] if position else 0
-
-    def size_above(self, size: int) -> int:
-        return self.sizes[bisect_right(self.sizes, size)]
-
-    def shape(self, member: int) -> PodTemplateInfo:
-        if member < 0:
-            return self.fixed[~member]
-        return self.each[member] if self.each else self.worker
-
-    def is_firm(self, member: int) -> bool:
-        return not self.preemptible and (not self.elastic or member < self.minimum)
-
-    def seat(self, member: int, node: str | None) -> Allocation:
-        pod = self.shape(member).footprint_of(member)
-        return Allocation(pod, node, queue=self.queue, firm=self.is_firm(member))
-
-    def weight(self, members: Iterable[int]) -> Counter[str]:
-        """What those members count for in its queue."""
-        total: Counter[str] = Counter()
-        for member in members:
-            total.update(self.shape(member).footprint.requests)
-        return weigh(total)
+    PENDING = auto()
+    SCALING = auto()
+    """A start or a rescale is under way."""
+    RUNNING = auto()
+    REVERTING = auto()
+    """A rescale was called off, and the workload is returning to its old size."""
+    EVICTED = auto()
+    """All its pods are leaving, and its controller is about to withdraw the workload."""
 
 
 @dataclass(frozen=True, slots=True)
 class Nomination:
-    """Room that others were asked to free for a workload."""
+    """Capacity that victims were asked to free for a workload, which no other workload gets."""
 
     size: int = 0
-    seats: Placement = field(default_factory=dict)
+    placement: Placement = field(default_factory=dict)
     awaited: frozenset[Allocation] = frozenset()
+    """The allocations that must be gone before the workload can start."""
     shrunk: frozenset[str] = frozenset()
     evicted: frozenset[str] = frozenset()
+    """The names of the victims."""
 
 
 @dataclass(eq=False, slots=True)
 class Workload:
+    """Once a workload is submitted, only the ledger's methods change it."""
+
     uid: str
     name: str
     submitted: float
-    demand: WorkloadSpec
-    target: int = 0
-    """The number of workers that it is meant to have; 0 while it waits."""
-    seats: Placement = field(default_factory=dict)
+    spec: WorkloadSpec
+    phase: Phase = Phase.PENDING
+    size: int = 0
+    """The count that the scalable pod set is meant to have, which is 0 while pending."""
+    allocations: Placement = field(default_factory=dict)
     tentative: Placement = field(default_factory=dict)
-    """Those of them that get no pods until this controller holds their nodes."""
-    finished: set[int] = field(default_factory=set)
-    """Workers that are done. They are not replaced, and the first fixes the size."""
+    """The allocations that get no pods until this partition owns their nodes."""
+    finished: frozenset[PodId] = frozenset()
+    """Pods that have succeeded. They are not replaced, and the first one ends all rescaling."""
     settled_at: float | None = None
-    """When its last start or rescale ended; None while one is under way."""
+    """When the last start or rescale ended. It is None in every phase but RUNNING."""
     shrunk_for: str | None = None
-    """The name of the workload that its last shrink first made room for."""
-    just_shrunk: bool = False
-    """In the plan under way. It has not been asked yet, so one rescale can serve others too."""
+    """The name of the workload that the last shrink was first decided for."""
     evicted_for: str | None = None
-    """Once set, all its seats are leaving, and its controller withdraws it."""
-    reverting: bool = False
-    """Whether a rescale was called off and it has not settled since."""
-    promise: Nomination | None = None
-    wait: PendingReason | None = None
-    growth_held_since: float | None = None
-    put_off_since: float | None = None
-    """From when it has passed over a growth as too small."""
-    progress: Progress = field(default_factory=Progress)
+    nomination: Nomination | None = None
+    pending: PendingReason | None = None
+    """Why the workload lacks pods that it must have."""
+    pending_optional: Mapping[str, PendingReason] = field(default_factory=dict)
+    """Why optional pods wait, by the name of their set."""
+    progress: Progress | None = None
+    """None until the workload has started."""
+    rescale_seconds: float | None = None
+    """How long its recent rescales took."""
     estimate: float | None = None
-    """Its owner's, or one that was learned."""
-
-    @property
-    def namespace(self) -> str:
-        return self.demand.worker.footprint.namespace
-
-    @property
-    def pace(self) -> float:
-        return pace(max(1, self.target), self.demand.minimum)
+    """The owner's estimate of the run time, or one that was learned from similar workloads."""
+    estimate_keys: tuple[Hashable, ...] = ()
+    """Under which keys the run time is learned, as of the spec that was admitted."""
+    growth_delayed_since: float | None = None
+    """Since when a growth has waited for pods that are still leaving."""
+    growth_declined_since: float | None = None
+    """Since when the policy has found the possible growth too small."""
 
     @property
     def resizable(self) -> bool:
-        return self.demand.elastic and self.settled_at is not None and not self.finished
+        return self.settled_at is not None and self.spec.elastic and not self.finished
 
     @property
     def has_surplus(self) -> bool:
-        """Whether it could give up workers, once it has settled and its gap has passed."""
-        can_shrink = self.demand.elastic and not self.finished and self.evicted_for is None
-        return can_shrink and self.target > self.demand.minimum and self.promise is None
+        """Whether the workload could give up pods, once it runs and its cooldown has ended."""
+        can_shrink = self.spec.elastic and not self.finished and self.evicted_for is None
+        return can_shrink and self.size > self.spec.minimum and self.nomination is None
 
     @property
     def may_be_evicted(self) -> bool:
-        """Once it has a pod."""
-        return self.demand.preemptible and self.evicted_for is None and bool(self.seats)
+        """Whether the workload is evictable, or will be once it has a pod."""
+        return self.spec.preemptible and self.evicted_for is None and bool(self.allocations)
 
     @property
     def is_evictable(self) -> bool:
-        return self.may_be_evicted and any(seat.pod is not None for seat in self.seats.values())
+        return self.may_be_evicted and any(each.pod_uid for each in self.allocations.values())
 
     @property
-    def lacks_members(self) -> bool:
-        return not self.target or bool(self.missing(self.required_size))
+    def lacks_pods(self) -> bool:
+        return not self.size or bool(self.missing(self.required_size))
 
     @property
     def is_depleted(self) -> bool:
-        """Whether it lacks members that it had. It goes before new work."""
-        return self.demand.replaces or bool(self.target and self.missing(self.target))
+        """Whether the workload lacks pods that it once had."""
+        return self.spec.restarting or bool(self.size and self.missing(self.size))
 
     @property
     def awaits_holder(self) -> bool:
-        """Whether a seat's GPU has yet to be chosen. No pod can be placed until then."""
-        return any(is_unnamed(seat.device) for seat in self.seats.values())
+        """Whether a device plugin has yet to choose a GPU. No pod may start until it has."""
+        return any(is_unnamed(each.device) for each in self.allocations.values())
 
     @property
-    def gap_end(self) -> float:
-        return math.inf if self.settled_at is None else self.settled_at + self.demand.gap
+    def cooldown_end(self) -> float:
+        return math.inf if self.settled_at is None else self.settled_at + self.spec.cooldown
 
     @property
     def required_size(self) -> int:
-        """Its target, unless that is below a minimum which it can act on."""
-        if self.target == 0 or self.resizable:
-            return max(self.target, self.demand.minimum)
-        return self.target
+        """The size, or the minimum if the workload is below that and able to grow."""
+        if not self.size or (self.size < self.spec.minimum and self.resizable):
+            return self.spec.minimum
+        return self.size
 
-    def may_shrink_at(self, now: float) -> bool:
-        return self.just_shrunk or self.gap_end <= now
+    def progress_at(self, now: float) -> Progress:
+        """A workload that has not started is taken to start now."""
+        return self.progress or Progress.since(now)
 
-    def missing(self, size: int) -> list[int]:
-        """The members that it lacks at that size, in order."""
-        members = filterfalse(self.seats.__contains__, range(-len(self.demand.fixed), size))
-        return [m for m in members if m not in self.finished]
+    def missing(self, size: int) -> Request:
+        """The pods that the workload would need allocations for at that size."""
+        if size == self.spec.minimum and not self.allocations and not self.finished:
+            return self.spec.at_minimum
+        return self._unallocated(self.spec.pods_at(size))
 
-    def lacking(self, size: int) -> list[tuple[PodTemplateInfo, list[int]]]:
-        if size == self.demand.minimum and not self.seats and not self.finished:
-            return self.demand.at_minimum
-        return self.demand.kinds(self.missing(size))
+    def missing_optional(self) -> Request:
+        return self._unallocated([(each, each.ids(each.counts[-1])) for each in self.spec.optional])
 
-    def can_use(self, promise: Nomination) -> bool:
-        """Whether the promise is still for what it lacks, and for a size that it can go to."""
-        may_take = self.target == 0 or self.resizable
-        if promise.size != self.required_size and not (
-            may_take and promise.size in self.demand.sizes
-        ):
+    def allocations_above(self, size: int) -> list[Allocation]:
+        name = self.spec.scalable.name
+        return [a for pod, a in self.allocations.items() if pod.number >= size and pod.set == name]
+
+    def can_use(self, nomination: Nomination) -> bool:
+        """Whether the nomination is still for the missing pods of a size that can be reached."""
+        may_resize = (not self.size or self.resizable) and nomination.size in self.spec.sizes
+        if nomination.size != self.required_size and not may_resize:
             return False
-        return promise.seats.keys() == set(self.missing(promise.size))
+        missing = self.missing(nomination.size)
+        return nomination.placement.keys() == {pod for _, pods in missing for pod in pods}
 
-    def seats_above(self, size: int) -> list[Allocation]:
-        return [seat for member, seat in self.seats.items() if member >= size]
+    def new_allocation(self, pod_set: PodSet, pod: PodId, node: str | None) -> Allocation:
+        """An allocation that does not count anywhere yet."""
+        spec, info = self.spec, pod_set.pod(pod.number)
+        return Allocation(info, node, self.uid, None, spec.queue, spec.is_reclaimable(pod))
+
+    def _unallocated(self, request: Request) -> Request:
+        found = []
+        for pod_set, pods in request:
+            own = list(filterfalse(self.allocations.__contains__, pods))
+            if own and (own := [pod for pod in own if pod not in self.finished]):
+                found.append((pod_set, own))
+        return found

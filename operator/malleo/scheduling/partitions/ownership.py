@@ -1,4 +1,4 @@
-"""With several controllers: who may place pods on a node, and who is asking to."""
+"""With several controllers: which partition may place pods on a node, and which is asking to."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from malleo.scheduling.model.workload import Workload
 
 
 class Precedence(NamedTuple):
-    """The least goes first. All controllers agree on it, so no two wait for each other."""
+    """The least goes first. All controllers agree on the order, so no two wait for each other."""
 
     tier: int
     negative_priority: int
@@ -17,12 +17,12 @@ class Precedence(NamedTuple):
     uid: str
 
 
-OWED = Precedence(0, 0, False, 0, "")
-"""Of room that others are giving up for a workload. Nobody takes that."""
+NOMINATED = Precedence(0, 0, False, 0, "")
+"""For nodes where victims are giving up capacity for a workload. Nothing outbids that."""
 
 
 def precedence(workload: Workload, grows: bool = False) -> Precedence:
-    return Precedence(1, -workload.demand.priority, grows, workload.submitted, workload.uid)
+    return Precedence(1, -workload.spec.priority, grows, workload.submitted, workload.uid)
 
 
 class Bid(NamedTuple):
@@ -32,19 +32,20 @@ class Bid(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class NodeOwnership:
-    """It changes only by compare-and-swap. Anyone may raise the bid; only the holder gives it away.
+    """Changes only by compare-and-swap.
 
-    A holder refuses by bidding itself.
+    Any partition may raise the bid, and only the owner gives the node away. An owner refuses by
+    making a better bid itself.
     """
 
-    holder: int
+    owner: int
     bid: Bid | None = None
 
 
 def home_of(name: str, partitions: int) -> int:
-    return int(spread(name) * partitions)
+    return int(stable_fraction(name) * partitions)
 
 
-def spread(text: str) -> float:
+def stable_fraction(text: str) -> float:
     """From 0 to 1, the same in every process. A CRC alone leaves a pattern in numbered names."""
     return crc32(text.encode()) * 2654435761 % 2**32 / 2**32

@@ -1,14 +1,14 @@
-"""The nodes that one of several controllers holds, and how it steals more.
+"""The nodes that one of several controllers owns, and how it steals more.
 
-It plans on all nodes, as its lagging watches show them, and prefers its own. Seats that are not all
-on its own are tentative, and get no pods:
+A controller plans on all nodes, as its lagging watches show them, and prefers its own. A grant that
+is not wholly on its own nodes is tentative, and gets no pods:
 
-    tentative ──► bid for each node ──► all are held, and the seats still fit ──► firm
+    tentative ──► bid for each node ──► all are owned, and the pods still fit ──► confirmed
                        │                              │
-                       └── outbid, unanswered, or ────┘ the room has gone: planned again
+                       └── outbid, unanswered, or ────┘ the capacity has gone: planned again
 
-Promises and the starvation guard's reservations bid in the same way. The stealing is Slurm++'s
-(Wang and others, HPDC 2015); precedence and jitter are added to it.
+Nominations and reservations bid in the same way. The stealing is Slurm++'s (Wang and others,
+HPDC 2015), with precedence and jitter added.
 """
 
 import math
@@ -17,31 +17,31 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from malleo.scheduling.cycle.state import Plan
+from malleo.scheduling.cycle.decisions import Plan
+from malleo.scheduling.cycle.plan import ACTIONS, Action, Planner
 from malleo.scheduling.model.devices import Device
+from malleo.scheduling.model.nodes import Node
 from malleo.scheduling.model.pods import PodTemplateInfo
-from malleo.scheduling.model.progress import Progress
-from malleo.scheduling.model.workload import Nomination, Placement, Workload
+from malleo.scheduling.model.workload import Nomination, Placement, Workload, nodes_of
 from malleo.scheduling.partitions.ownership import (
-    OWED,
+    NOMINATED,
     Bid,
     NodeOwnership,
     Precedence,
     home_of,
     precedence,
-    spread,
+    stable_fraction,
 )
-from malleo.scheduling.placement.gang import still_fit
+from malleo.scheduling.placement.node_index import NodeIndex, NodeScore
 from malleo.scheduling.policies.interface import Policy
-from malleo.scheduling.state.cluster import Cluster, Node
+from malleo.scheduling.state.changes import NodeStateChanged
 from malleo.scheduling.state.ledger import Ledger
-from malleo.scheduling.state.transaction import Transaction
 
 PATIENCE_SECONDS = 3
-"""For a holder's answer. A node that gave none is left alone for as long again, or up to twice."""
+"""How long an owner has to answer a bid. If it does not, its node is avoided for as long again."""
 OUTBID_SECONDS = 0.25
-AWAY = 2.5
-"""What a node's being another's takes from its score: more than packing can make up for."""
+FOREIGN_PENALTY = 2.5
+"""Taken from the score of another partition's node. Packing cannot make up for that much."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,206 +54,221 @@ class _Attempt:
 @dataclass(slots=True)
 class Moves:
     swaps: dict[str, NodeOwnership] = field(default_factory=dict)
-    """By node, what is to replace the title that was last seen."""
-    firm: list[Workload] = field(default_factory=list)
-    """Those whose pods may now be made."""
+    """By node, what is to replace the ownership that was last seen."""
+    confirmed: list[Workload] = field(default_factory=list)
+    """The workloads whose pods may now be created."""
     again_at: float = math.inf
 
 
 class NodeStealing:
-    def __init__(self, ledger: Ledger, partitions: int, own: frozenset[int]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        policy: Policy,
+        partitions: int,
+        own: frozenset[int],
+        actions: Iterable[Action] = ACTIONS,
+    ) -> None:
         self.conflicts = 0
-        """Attempts that had to be planned again."""
+        """How many attempts had to be planned again."""
         self._ledger = ledger
         self._partitions = partitions
         self._own = own
         self._self = min(own)
-        self._titles: dict[str, NodeOwnership] = {}
+        self._ownerships: dict[str, NodeOwnership] = {}
         self._contested: set[str] = set()
         self._arriving: set[str] = set()
+        """Nodes whose earlier owners' pods the watch has yet to show."""
         self._swapping: set[str] = set()
-        self._paused: dict[str, float] = {}
+        self._avoided: dict[str, float] = {}
         self._attempts: dict[Workload, _Attempt] = {}
-        self._promises: dict[Workload, tuple[Nomination, float | None]] = {}
+        self._nominations: dict[Workload, tuple[Nomination, float | None]] = {}
         """With the time since which each has lacked a node, or None once it has had them all."""
         self._reserved: dict[Workload, Iterable[str]] = {}
-        ledger.governs = self.holds
+        ledger.owns = self.owns
+        self.planner = Planner(ledger, self._adapt(policy), actions)
+        """The planner that this controller has to use, which prefers the partition's own nodes."""
 
     @property
     def is_quiet(self) -> bool:
-        """Whether only a plan or a title can give `review` anything to do."""
-        wants = self._attempts or self._promises or self._reserved
-        return not (wants or self._contested or self._paused or self._ledger.barred)
+        """Whether only a plan or a change of ownership can give `review` anything to do."""
+        wants = self._attempts or self._nominations or self._reserved
+        return not (wants or self._contested or self._avoided or self._ledger.excluded_nodes)
 
-    def title(self, node: str) -> NodeOwnership:
-        return self._titles.get(node) or NodeOwnership(home_of(node, self._partitions))
+    def ownership(self, node: str) -> NodeOwnership:
+        return self._ownerships.get(node) or NodeOwnership(home_of(node, self._partitions))
 
-    def holds(self, node: str) -> bool:
-        title = self.title(node)
-        return title.holder in self._own and not self._rival(title) and node not in self._arriving
+    def owns(self, node: str) -> bool:
+        current = self.ownership(node)
+        return (
+            current.owner in self._own and not self._rival(current) and node not in self._arriving
+        )
 
     def has_secured(self, workload: Workload) -> bool:
-        """Whether it holds every node of the workload's promise."""
-        return self._promises.get(workload) == (workload.promise, None)
+        """Whether this partition owns every node of the workload's nomination."""
+        return self._nominations.get(workload) == (workload.nomination, None)
 
-    def adapt(self, policy: Policy) -> Policy:
-        """Each controller likes others' nodes in an order of its own, so that they seldom meet."""
-
-        def score(
-            cluster: Cluster, node: Node, shape: PodTemplateInfo, device: Device | None
-        ) -> float:
-            away = not self.holds(node.name) and AWAY + spread(f"{node.name}/{self._self}")
-            return policy.score(cluster, node, shape, device) - away
-
-        adapted = copy(policy)
-        adapted.score = score
-        if terms := policy.guard:
-            allowance = terms.allowance * len(self._own) / self._partitions
-            adapted.guard = replace(terms, allowance=allowance, eager=True)
-        return adapted
-
-    def see(self, node: str, title: NodeOwnership | None, caught_up: bool = True) -> None:
-        """`caught_up` says that the ledger has all the pods that earlier holders put there."""
+    def observe(self, node: str, ownership: NodeOwnership | None, caught_up: bool = True) -> None:
+        """`caught_up` says that the ledger has all the pods that earlier owners put on the node."""
         self._swapping.discard(node)
-        self._titles.pop(node, None)
-        if title:
-            self._titles[node] = title
-        (self._contested.add if title and title.bid else self._contested.discard)(node)
+        self._ownerships.pop(node, None)
+        if ownership:
+            self._ownerships[node] = ownership
+        (self._contested.add if ownership and ownership.bid else self._contested.discard)(node)
         (self._arriving.discard if caught_up else self._arriving.add)(node)
-        self._ledger.cluster.touch(node)
+        self._ledger.changes.emit(NodeStateChanged(node))
 
     def swap_failed(self, node: str) -> None:
         self._swapping.discard(node)
 
     def planned(self, plan: Plan, now: float) -> None:
-        """Call it before anything acts on the plan."""
-        for workload, seats in plan.granted.items():
-            if workload.tentative or not all(map(self.holds, _nodes(seats))):
-                workload.tentative = workload.tentative | seats
-                attempt = _Attempt(now, plan.changed[workload], workload.target)
+        """Must be called before anything acts on the plan."""
+        for workload, placement in plan.granted.items():
+            if workload.tentative or not all(map(self.owns, nodes_of(placement))):
+                self._ledger.set_tentative(workload, {**workload.tentative, **placement})
+                attempt = _Attempt(now, plan.changed[workload], workload.size)
                 self._attempts.setdefault(workload, attempt)
-        for workload in self._ledger.agenda.expectant:
-            if workload.promise and self._promises.get(workload, (None,))[0] != workload.promise:
-                self._promises[workload] = workload.promise, now
-        # A reservation ends as soon as its room is on its way, which is before that room has come.
-        self._reserved = plan.reserved | plan.pencilled
+        for workload in self.planner.queues.nominated:
+            known = self._nominations.get(workload, (None,))[0]
+            if workload.nomination and workload.nomination != known:
+                self._nominations[workload] = workload.nomination, now
+        # A reservation ends as soon as its capacity is on its way, which is before that has come.
+        self._reserved = plan.reserved | plan.provisional
 
     def review(self, now: float) -> Moves:
         moves = Moves()
-        self._paused = {node: until for node, until in self._paused.items() if until > now}
-        self._review_promises(now)
+        self._avoided = {node: until for node, until in self._avoided.items() if until > now}
+        self._review_nominations(now)
         for workload in sorted(self._attempts, key=self._precedence, reverse=True):
             if self._review_attempt(workload, now):
-                moves.firm.append(workload)
+                moves.confirmed.append(workload)
         needs: dict[str, Precedence] = {}
         for rank, nodes in sorted(self._needs(), key=lambda need: need[0], reverse=True):
             needs |= dict.fromkeys(nodes, rank)
         for node in (needs.keys() | self._contested) - self._swapping - self._arriving:
-            if (title := self._next_title(node, needs.get(node))) != self.title(node):
-                moves.swaps[node] = title
+            if (wanted := self._next_ownership(node, needs.get(node))) != self.ownership(node):
+                moves.swaps[node] = wanted
         self._swapping.update(moves.swaps)
-        self._bar(needs)
+        self._exclude_lost_nodes(needs)
         began = chain(
             (attempt.since for attempt in self._attempts.values()),
-            (since for _, since in self._promises.values() if since is not None),
+            (since for _, since in self._nominations.values() if since is not None),
         )
-        deadlines = chain((since + PATIENCE_SECONDS for since in began), self._paused.values())
+        deadlines = chain((since + PATIENCE_SECONDS for since in began), self._avoided.values())
         moves.again_at = min(deadlines, default=math.inf)
         return moves
 
-    def _review_promises(self, now: float) -> None:
-        for workload, (promise, since) in list(self._promises.items()):
-            nodes = _nodes(promise.seats)
-            if workload.promise is not promise:
-                del self._promises[workload]
-            elif since is None or all(map(self.holds, nodes)):
-                self._promises[workload] = promise, None
-            elif self._is_lost(workload, nodes, since, now):
-                del self._promises[workload]
-                self._ledger.break_promise(workload)
+    def _adapt(self, policy: Policy) -> Policy:
+        """Each controller ranks others' nodes in its own order, so that they seldom collide."""
+
+        def score(index: NodeIndex, template: PodTemplateInfo) -> NodeScore:
+            usual = policy.score(index, template)
+
+            def with_penalty(node: Node, device: Device | None) -> float:
+                merit = usual(node, device) if usual else 0
+                if self.owns(node.name):
+                    return merit
+                return merit - FOREIGN_PENALTY - stable_fraction(f"{node.name}/{self._self}")
+
+            return with_penalty
+
+        adapted = copy(policy)
+        if self._partitions > 1:
+            adapted.score = score
+        if self._partitions > 1 and (terms := policy.reservations):
+            allowance = terms.allowance * len(self._own) / self._partitions
+            adapted.reservations = replace(terms, allowance=allowance, eager=True)
+        return adapted
+
+    def _review_nominations(self, now: float) -> None:
+        for workload, (nomination, since) in list(self._nominations.items()):
+            nodes = nodes_of(nomination.placement)
+            if workload.nomination is not nomination:
+                del self._nominations[workload]
+            elif since is None or all(map(self.owns, nodes)):
+                self._nominations[workload] = nomination, None
+            elif self._give_up_if_lost(workload, nodes, since, now):
+                del self._nominations[workload]
+                self._ledger.cancel_nomination(workload)
 
     def _review_attempt(self, workload: Workload, now: float) -> bool:
-        """Says whether it has succeeded."""
-        seats = {m: seat for m, seat in workload.tentative.items() if workload.seats.get(m) is seat}
-        held = all(map(self.holds, nodes := _nodes(seats)))
-        if not held and not self._is_lost(workload, nodes, self._attempts[workload].since, now):
+        """Returns whether the attempt has succeeded."""
+        ledger, tentative = self._ledger, set(workload.tentative.values())
+        placement = {pod: each for pod, each in workload.allocations.items() if each in tentative}
+        owned = all(map(self.owns, nodes := nodes_of(placement)))
+        since = self._attempts[workload].since
+        if not owned and not self._give_up_if_lost(workload, nodes, since, now):
             return False
-        attempt, workload.tentative = self._attempts.pop(workload), {}
-        if held and self._still_fit(workload, seats):
+        attempt = self._attempts.pop(workload)
+        ledger.set_tentative(workload, {})
+        if ledger.workloads.get(workload.uid) is not workload:
+            return False
+        if owned and self._still_fit(workload, placement):
             return True
-        self.conflicts += held
-        for member in seats:
-            self._ledger.release(workload, member, None)
-        if workload.target == attempt.size > attempt.size_before:
-            workload.target = attempt.size_before
-            if workload.target:
-                workload.settled_at = now - workload.demand.gap
-            else:
-                workload.progress = Progress()
+        self.conflicts += owned
+        ledger.release(workload, placement, None)
+        if workload.size == attempt.size > attempt.size_before:
+            ledger.undo_grant(workload, attempt.size_before, now)
         return False
 
-    def _is_lost(self, workload: Workload, nodes: set[str], since: float, now: float) -> bool:
-        """If so, the nodes that it could not get are left out of plans for a moment."""
+    def _give_up_if_lost(
+        self, workload: Workload, nodes: set[str], since: float, now: float
+    ) -> bool:
+        """If the workload cannot get some nodes, plans avoid those for a moment."""
         rank = self._precedence(workload)
-        lost, pause = [node for node in nodes if self._outbids(node, rank)], OUTBID_SECONDS
+        lost, pause = [node for node in nodes if self._is_outbid(node, rank)], OUTBID_SECONDS
         if not lost and since + PATIENCE_SECONDS <= now:
-            lost, pause = [node for node in nodes if not self.holds(node)], PATIENCE_SECONDS
-        self._paused |= dict.fromkeys(lost, now + pause * (1 + spread(f"{workload.uid}/{now}")))
+            lost, pause = [node for node in nodes if not self.owns(node)], PATIENCE_SECONDS
+        until = now + pause * (1 + stable_fraction(f"{workload.uid}/{now}"))
+        self._avoided |= dict.fromkeys(lost, until)
         self.conflicts += bool(lost)
         return bool(lost)
 
-    def _still_fit(self, workload: Workload, seats: Placement) -> bool:
-        cluster = self._ledger.cluster
-        beside = (seat for node in _nodes(seats) for seat in cluster.accounts[node].seats)
-        with Transaction(cluster) as tx:
-            tx.lift([*seats.values(), *(seat for seat in beside if seat.promised)])
-            return still_fit(tx, workload.demand, seats)
+    def _still_fit(self, workload: Workload, placement: Placement) -> bool:
+        accounts = self._ledger.cluster.accounts
+        beside = (each for node in nodes_of(placement) for each in accounts[node].allocations)
+        without = [*placement.values(), *(each for each in beside if each.is_nominated)]
+        return self.planner.placer.still_fit(workload, placement, without)
 
     def _needs(self) -> Iterator[tuple[Precedence, Iterable[str]]]:
         for workload in self._attempts:
-            yield self._precedence(workload), _nodes(workload.tentative)
-        for workload, (promise, since) in self._promises.items():
-            yield OWED if since is None else self._precedence(workload), _nodes(promise.seats)
+            yield self._precedence(workload), nodes_of(workload.tentative)
+        for workload, (nomination, since) in self._nominations.items():
+            rank = NOMINATED if since is None else self._precedence(workload)
+            yield rank, nodes_of(nomination.placement)
         for workload, nodes in self._reserved.items():
-            if workload in self._ledger.agenda.guarded:
+            if workload in self.planner.queues.reservations.since:
                 yield precedence(workload), nodes
 
-    def _next_title(self, node: str, need: Precedence | None) -> NodeOwnership:
-        title = self.title(node)
-        is_holder = title.holder in self._own
-        if title.bid and self._outbids(node, need):
-            gives_way = is_holder and self._ledger.is_settled(node)
-            return NodeOwnership(title.bid.partition) if gives_way else title
-        if need is None or (is_holder and title.bid is None):
-            return NodeOwnership(title.holder)
-        return NodeOwnership(title.holder, Bid(need, self._self))
+    def _next_ownership(self, node: str, need: Precedence | None) -> NodeOwnership:
+        current = self.ownership(node)
+        is_owner = current.owner in self._own
+        if current.bid and self._is_outbid(node, need):
+            gives_way = is_owner and self._ledger.is_settled(node)
+            return NodeOwnership(current.bid.partition) if gives_way else current
+        if need is None or (is_owner and current.bid is None):
+            return NodeOwnership(current.owner)
+        return NodeOwnership(current.owner, Bid(need, self._self))
 
-    def _bar(self, needs: dict[str, Precedence]) -> None:
-        """Plans leave out a node that another has bid for, unless a waiter could outbid that."""
-        agenda, barred = self._ledger.agenda, set(self._paused)
-        if self._contested:
-            heads = (
-                group[0].workload
-                for group in chain(agenda.waiting.groups(), agenda.starving.groups())
-            )
-            best = min(map(precedence, heads), default=None)
-            outbid = (node for node in self._contested if self._outbids(node, needs.get(node)))
-            barred.update(node for node in outbid if self._outbids(node, best))
-        self._ledger.bar(barred)
+    def _exclude_lost_nodes(self, needs: dict[str, Precedence]) -> None:
+        """Plans leave out nodes that others have bid for, unless work here could outbid them."""
+        pending, excluded = self.planner.queues.pending, set(self._avoided)
+        outbid = [node for node in self._contested if self._is_outbid(node, needs.get(node))]
+        if outbid:
+            highest = pending.levels[max(pending.levels)].values() if pending else ()
+            best = min((precedence(e.workload) for each in highest for e in each), default=None)
+            excluded.update(node for node in outbid if self._is_outbid(node, best))
+        self._ledger.exclude_nodes(excluded)
 
-    def _outbids(self, node: str, rank: Precedence | None) -> bool:
-        """Whether another controller's bid does."""
-        rival = self._rival(self.title(node))
+    def _is_outbid(self, node: str, rank: Precedence | None) -> bool:
+        rival = self._rival(self.ownership(node))
         return rival is not None and (rank is None or rival.precedence < rank)
 
-    def _rival(self, title: NodeOwnership) -> Bid | None:
-        return title.bid if title.bid and title.bid.partition not in self._own else None
+    def _rival(self, ownership: NodeOwnership) -> Bid | None:
+        bid = ownership.bid
+        return bid if bid and bid.partition not in self._own else None
 
     def _precedence(self, workload: Workload) -> Precedence:
         if attempt := self._attempts.get(workload):
             return precedence(workload, 0 < attempt.size_before < attempt.size)
-        return precedence(workload, not workload.lacks_members)
-
-
-def _nodes(seats: Placement) -> set[str]:
-    return {seat.node for seat in seats.values() if seat.node}
+        return precedence(workload, not workload.lacks_pods)

@@ -1,277 +1,222 @@
-"""Finds seats for the members that a workload lacks."""
+"""Chooses a node for each pod of a gang, or for none.
+
+Each pod is added to the cluster as it is placed, so that the next one sees it. The functions here
+therefore run inside a trial, which `Placer` opens.
+"""
 
 import heapq
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, permutations
-from operator import attrgetter, itemgetter
 
+import numpy as np
+
+from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.pods import PodTemplateInfo
-from malleo.scheduling.model.workload import Placement, Workload, WorkloadSpec
-from malleo.scheduling.placement.filters import FilterFailure, capacity, describe, unsuitable
-from malleo.scheduling.placement.node_index import Score, places_on, room_for
-from malleo.scheduling.placement.pod_affinity import Neighbours
+from malleo.scheduling.model.podsets import PodId, PodSet, Request
+from malleo.scheduling.model.reasons import FilterFailure, describe
+from malleo.scheduling.model.resources import plus
+from malleo.scheduling.model.workload import Placement, Workload
+from malleo.scheduling.placement.filters import pods_fitting, unsuitable
+from malleo.scheduling.placement.node_index import FeasibleNodes, NodeIndex, Ranked
+from malleo.scheduling.placement.node_table import Mask
 from malleo.scheduling.placement.topology import Domains
-from malleo.scheduling.state.cluster import Allocation, Cluster, Node
-from malleo.scheduling.state.transaction import Transaction
 
 MOST_ORDERS = 6
 MOST_DOMAINS = 8
 LOOK_AHEAD = 4
-MOST_WEIGHED = 32
-"""Nodes that are weighed for a member, where the later ones have room to spare."""
-
-_TERMS = attrgetter("footprint", "queue", "firm")
+"""How many of the following pod sets a pod leaves capacity for."""
+MOST_COMPARED = 32
+"""How many nodes are compared for that, as long as the following sets have nodes to spare."""
 
 
 @dataclass(frozen=True, slots=True)
 class PlacementFailure:
-    """Where a placement stopped."""
-
-    member: int
-    workers: int
-    """How many workers had found a seat."""
+    pod_set: PodSet
+    """The set of the pod that found no node."""
+    placed: int
+    """How many pods had found one, auxiliary pods aside."""
     cause: str
-    quota: bool = False
+    over_quota: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class _Step:
-    """Members that are alike, and the nodes to try for them, if not all."""
+class Step:
+    """Pods of one set, and the nodes to try for them."""
 
-    shape: PodTemplateInfo
-    members: Sequence[int]
-    nodes: Collection[str] | None = None
+    pod_set: PodSet
+    pods: Sequence[PodId]
+    nodes: Mask | None = None
     rule: str = ""
-    """What keeps it off the others."""
+    """What keeps the pods off the other nodes."""
 
 
-def place(
-    tx: Transaction,
-    demand: WorkloadSpec,
-    members: Sequence[int],
-    score: Score,
-    beside: Iterable[Allocation] = (),
-) -> Placement | PlacementFailure:
-    """Takes a seat for every one of the members, or for none. It has those `beside` already."""
-    outcomes = []
-    for steps in _within_topology(tx.cluster, demand, members, beside):
-        start = tx.mark()
-        seats: Placement = {}
-        for position, step in enumerate(steps):
-            later = steps[position + 1 :][:LOOK_AHEAD]
-            if shortfall := _fill(tx, demand, step, later, seats, score):
-                outcomes.append(shortfall)
-                tx.roll_back(start)
-                break
-        else:
-            return seats
-    return max(outcomes, key=lambda shortfall: shortfall.workers)
-
-
-def extend(tx: Transaction, workload: Workload, limit: int, score: Score) -> Placement:
-    """Takes seats for further workers: as many as fit, up to an allowed size."""
-    demand, size, cluster = workload.demand, workload.target, tx.cluster
-    shape = demand.shape(size)
-    areas: Iterable[Collection[str] | None] = [None]
-    if demand.topology:
-        domains = Domains(cluster, demand.topology, shape, workload.seats.values())
-        areas = map(domains.nodes, domains.for_growth(limit - size))
-    seats: Placement = {}
-    for nodes in areas:
-        if not _fill(
-            tx, demand, _Step(shape, range(size + len(seats), limit), nodes), [], seats, score
-        ):
-            break
-    kept = max(0, demand.size_within(size + len(seats)) - size)
-    tx.lift([seats.pop(member) for member in range(size + kept, size + len(seats))])
-    return seats
-
-
-def still_fit(tx: Transaction, demand: WorkloadSpec, seats: Placement) -> bool:
-    """Whether members could take the very seats that were found for them earlier."""
-    cluster = tx.cluster
-    for shape, group in demand.kinds(seats):
-        if is_plain(cluster, demand, shape):
-            if not _take_again(tx, demand, shape, {member: seats[member] for member in group}):
-                return False
-            continue
-        neighbours = Neighbours(cluster, shape)
-        for member in group:
-            old = seats[member]
-            seat, node = demand.seat(member, old.node), cluster.nodes.get(old.node or "")
-            seat.device = old.device
-            if (
-                node is None
-                or _TERMS(seat) != _TERMS(old)
-                or cluster.objection(seat)
-                or isinstance(places := places_on(cluster, node, shape), FilterFailure)
-                or old.device not in (device and device.id for device in places)
-                or neighbours.objection(node, seat.footprint)
-            ):
-                return False
-            tx.take(seat)
-            neighbours.count(seat)
-    return True
-
-
-def is_plain(cluster: Cluster, demand: WorkloadSpec, shape: PodTemplateInfo) -> bool:
-    """Whether nothing but its nodes' resources limits how many such pods fit."""
-    if shape.minds_neighbours or shape.footprint.share or cluster.repellent:
+def depends_only_on_resources(index: NodeIndex, workload: Workload, pod_set: PodSet) -> bool:
+    """Whether the nodes take exactly as many of the set's pods as `FeasibleNodes` counts."""
+    template, topology = pod_set.template, workload.spec.topology
+    if template.depends_on_pods or template.pod.share or (topology and topology.required):
         return False
-    if demand.topology and demand.topology.required:
-        return False
-    return not cluster.is_bounded(shape.footprint.namespace, demand.queue)
+    return not index.affinity.may_be_repelled(pod_set)
 
 
-def _take_again(
-    tx: Transaction, demand: WorkloadSpec, shape: PodTemplateInfo, seats: Placement
-) -> bool:
-    counts = room_for(tx.cluster, shape).counts
-    wanted = Counter(seat.node or "" for seat in seats.values())
-    fresh = [demand.seat(member, seat.node) for member, seat in seats.items()]
-    if any(count > counts.get(node, 0) for node, count in wanted.items()):
-        return False
-    tx.take(*fresh)
-    return list(map(_TERMS, fresh)) == list(map(_TERMS, seats.values()))
+class Gang:
+    """One attempt to place some pods of a workload. With `explain`, a failure has its cause."""
 
+    def __init__(self, index: NodeIndex, workload: Workload, explain: bool = False) -> None:
+        self._index = index
+        self._cluster = index.cluster
+        self._workload = workload
+        self._explain = explain
+        self._bounded = index.cluster.is_bounded(workload.spec.namespace, workload.spec.queue)
+        self._placement: dict[PodId, Allocation] = {}
 
-def affordable(cluster: Cluster, demand: WorkloadSpec, members: Sequence[int]) -> list[int]:
-    """The first so many that quotas and queues would allow, if there were nodes for them."""
-    with Transaction(cluster) as tx:
-        for count, member in enumerate(members):
-            if cluster.objection(seat := demand.seat(member, "")):
-                return list(members[:count])
-            tx.take(seat)
-    return list(members)
+    def place(self, request: Request) -> Placement | PlacementFailure:
+        failures = []
+        for steps in self._strategies(request):
+            self._placement = {}
+            with self._cluster.trial():
+                fills = (self._fill(s, steps[i + 1 :][:LOOK_AHEAD]) for i, s in enumerate(steps))
+                if (failure := next(filter(None, fills), None)) is None:
+                    return self._placement
+            failures.append(failure)
+        return max(failures, key=lambda failure: failure.placed)
 
+    def place_as_many(self, pod_set: PodSet, pods: Sequence[PodId]) -> Placement:
+        """Places the pods in order, until one does not fit."""
+        workload, topology = self._workload, self._workload.spec.topology
+        areas: Iterator[Mask | None] = iter([None])
+        if topology:
+            domains = Domains(self._index, topology, pod_set.template, workload.allocations)
+            areas = domains.for_growth(len(pods))
+        with self._cluster.trial():
+            for nodes in areas:
+                if not self._fill(Step(pod_set, pods[len(self._placement) :], nodes), []):
+                    break
+        return self._placement
 
-def _within_topology(
-    cluster: Cluster, demand: WorkloadSpec, members: Sequence[int], beside: Iterable[Allocation]
-) -> Iterator[list[_Step]]:
-    if demand.topology is None:
-        yield from _attempts(cluster, demand, members)
-        return
-    shape, alike = max(demand.kinds(members), key=lambda kind: (len(kind[1]), kind[1][0]))
-    domains = Domains(cluster, demand.topology, shape, beside)
-    wish = len(alike) + demand.maximum - demand.minimum
-    for nodes in map(domains.nodes, islice(domains.choices(len(alike), wish), MOST_DOMAINS * 2)):
-        for steps in _attempts(cluster, demand, members):
-            yield [
-                _Step(
-                    s.shape,
-                    s.members,
-                    nodes if s.nodes is None else nodes.intersection(s.nodes),
-                    _rule(demand),
-                )
-                for s in steps
-            ]
-    if not demand.topology.required:
-        yield from _attempts(cluster, demand, members)
+    # Which orders and areas to try.
 
+    def _strategies(self, request: Request) -> Iterator[Sequence[Step]]:
+        spec = self._workload.spec
+        if topology := spec.topology:
+            largest, pods = max(reversed(request), key=lambda each: len(each[1]))
+            domains = Domains(self._index, topology, largest.template, self._workload.allocations)
+            areas = domains.for_start(len(pods), len(pods) + spec.maximum - spec.minimum)
+            rule = f"its topology, one {topology.key}"
+            for area in islice(areas, 2 * MOST_DOMAINS):
+                for steps in self._orders(request):
+                    yield [
+                        replace(s, nodes=area if s.nodes is None else area & s.nodes, rule=rule)
+                        for s in steps
+                    ]
+        if not (topology and topology.required):
+            yield from self._orders(request)
 
-def _rule(demand: WorkloadSpec) -> str:
-    return f"its topology, one {demand.topology.key}" if demand.topology else ""
+    def _orders(self, request: Request) -> Iterator[Sequence[Step]]:
+        """Packing mixed pods is NP-hard, so these may miss a placement that exists."""
+        steps = [Step(pod_set, pods) for pod_set, pods in request]
+        mixed = len(steps) > 1 and sum(not step.pod_set.auxiliary for step in steps) > 1
+        if mixed:  # the set with the fewest places to go is first
+            steps.sort(key=lambda step: self._index.feasible(step.pod_set.template).total)
+        # By resources alone, no order beats a launcher that goes first and displaces the fewest.
+        order_matters = mixed or self._workload.spec.depends_on_pods
+        yield from islice(permutations(steps), MOST_ORDERS) if order_matters else [steps]
 
+        # Where pods attract each other, the first pod's node decides the domain for all.
+        if drawn := next((s for s in reversed(steps) if s.pod_set.template.affinity), None):
+            rest = [step for step in steps if step is not drawn]
+            for area in self._largest_affinity_domains(drawn.pod_set.template):
+                yield [replace(drawn, nodes=area, rule="pod affinity"), *rest]
 
-def _misfits(cluster: Cluster, step: _Step) -> Counter[FilterFailure]:
-    room = room_for(cluster, step.shape)
-    outside = 0 if step.nodes is None else len(room.counts.keys() - step.nodes)
-    return Counter(room.misfits) + Counter({FilterFailure.fails(step.rule): outside})
+    def _largest_affinity_domains(self, template: PodTemplateInfo) -> Iterator[Mask]:
+        table, counts = self._index.table, self._index.feasible(template).counts
+        keys = tuple(term.topology_key for term in template.affinity)
+        domains = table.column(keys, lambda node: tuple(map(node.labels.get, keys)))
+        totals = domains.totals(counts)
+        largest = heapq.nsmallest(MOST_DOMAINS, totals, lambda each: (-totals[each], str(each)))
+        return (domains.having([each]) for each in largest)
 
+    # Placing one step's pods.
 
-def _attempts(
-    cluster: Cluster, demand: WorkloadSpec, members: Sequence[int]
-) -> Iterator[list[_Step]]:
-    """Ways to go about it. Packing mixed shapes is NP-hard, so one that fits may be missed."""
-    steps = [_Step(shape, alike) for shape, alike in demand.kinds(members)]
-    if demand.each and len(steps) > 1:  # the kind with the fewest places to go is first
-        steps.sort(key=lambda step: room_for(cluster, step.shape).total)
-    # A launcher that goes first and displaces the fewest workers cannot be bettered on resources.
-    order_matters = demand.each or any(step.shape.minds_neighbours for step in steps)
-    yield from map(list, islice(permutations(steps), MOST_ORDERS if order_matters else 1))
+    def _fill(self, step: Step, later: Sequence[Step]) -> PlacementFailure | None:
+        index, cluster, workload = self._index, self._cluster, self._workload
+        pod_set, template = step.pod_set, step.pod_set.template
+        shortlist: list[Ranked] = []
+        last_node = None
+        pods = iter(step.pods)
+        for pod in pods:
+            allocation = workload.new_allocation(pod_set, pod, None)
+            if self._bounded and (objection := cluster.objection(allocation)):
+                return self._failure(pod_set, objection, over_quota=True)
+            feasible = index.feasible(template)
+            rules = list(index.affinity.ruled_out(template, allocation.info))
+            if rules or later or template.preferences.pods or not feasible.is_node_local:
+                shortlist, last_node = self._least_displacing(step, feasible, rules, later), None
+            elif not last_node:
+                shortlist = feasible.best(len(step.pods), step.nodes)
+            elif feasible.count_on(last_node):
+                # Only the last pod's node has changed, so the rest of the shortlist still holds.
+                heapq.heappush(shortlist, feasible.rank(last_node) if shortlist else (0, last_node))
+            if not shortlist:
+                return self._failure(pod_set, self._cause(step, feasible, rules))
+            allocation.node = name = heapq.heappop(shortlist)[1]
+            last_node = None if rules or later else name
+            if template.pod.device_kind:
+                allocation.device = feasible.best_device(cluster.nodes[name])
+            placed = {pod: allocation}
+            has_no_choice = feasible.node_count == 1 < len(step.pods) and not self._bounded
+            if has_no_choice and depends_only_on_resources(index, workload, pod_set):
+                others = islice(pods, feasible.total - 1)
+                placed |= {each: workload.new_allocation(pod_set, each, name) for each in others}
+            self._placement |= placed
+            cluster.add(placed.values())
+        return None
 
-    # Where pods attract each other, the first one's node decides for all.
-    if drawn := next((step for step in reversed(steps) if step.shape.affinity), None):
-        rest = [step for step in steps if step is not drawn]
-        for domain in _roomiest_domains(cluster, drawn.shape):
-            yield [_Step(drawn.shape, drawn.members, domain, "pod affinity"), *rest]
+    def _least_displacing(
+        self,
+        step: Step,
+        feasible: FeasibleNodes,
+        rules: list[tuple[str, Mask]],
+        later: Sequence[Step],
+    ) -> list[Ranked]:
+        """The best of the nodes where one more pod takes the least from the later steps."""
+        allowed = step.nodes
+        for _, ruled_out in rules:
+            allowed = ~ruled_out if allowed is None else allowed & ~ruled_out
+        if not later:
+            return feasible.best(1, allowed)
+        choices = (self._index.feasible(each.pod_set.template).node_count for each in later)
+        ample = all(n > 2 * len(each.pods) for n, each in zip(choices, later, strict=True))
+        costs = []
+        for ranked in feasible.best(MOST_COMPARED if ample else feasible.node_count, allowed):
+            cost = sum(self._displaced(ranked[1], step.pod_set, each.pod_set) for each in later)
+            if not cost:
+                return [ranked]
+            costs.append((cost, ranked))
+        return [min(costs)[1]] if costs else []
 
+    def _displaced(self, name: str, pod_set: PodSet, other: PodSet) -> int:
+        """How many fewer pods of the other set fit on the node beside one pod of this set."""
+        node, account = self._cluster.nodes[name], self._cluster.accounts[name]
+        if unsuitable(node, other.template):
+            return 0
+        requests, less = other.template.pod.requests, plus({}, pod_set.template.pod.requests, -1)
+        return pods_fitting(node, account, requests, {}) - pods_fitting(
+            node, account, requests, less
+        )
 
-def _roomiest_domains(cluster: Cluster, shape: PodTemplateInfo) -> list[dict[str, int]]:
-    domains: dict[tuple[str | None, ...], dict[str, int]] = {}
-    for name, count in sorted(room_for(cluster, shape).counts.items()):
-        values = tuple(cluster.nodes[name].labels.get(t.topology_key) for t in shape.affinity)
-        domains.setdefault(values, {})[name] = count
-    return heapq.nlargest(MOST_DOMAINS, domains.values(), lambda counts: sum(counts.values()))
+    def _cause(self, step: Step, feasible: FeasibleNodes, rules: list[tuple[str, Mask]]) -> str:
+        if not self._explain:
+            return ""
+        failures: Counter[FilterFailure] = feasible.failures()
+        left = feasible.counts > 0
+        for rule, ruled_out in rules if step.nodes is None else [(step.rule, ~step.nodes), *rules]:
+            failures[FilterFailure.fails(rule)] += int(np.count_nonzero(left & ruled_out))
+            left &= ~ruled_out
+        return describe(failures)
 
-
-def _fill(
-    tx: Transaction,
-    demand: WorkloadSpec,
-    step: _Step,
-    later: list[_Step],
-    seats: Placement,
-    score: Score,
-) -> PlacementFailure | None:
-    """Seats the step's members in turn."""
-    cluster, shape = tx.cluster, step.shape
-    neighbours = Neighbours(cluster, shape) if shape.minds_neighbours or cluster.repellent else None
-    bounded = cluster.is_bounded(shape.footprint.namespace, demand.queue)
-
-    def shortfall(member: int, cause: str, quota: bool = False) -> PlacementFailure:
-        return PlacementFailure(member, sum(seated >= 0 for seated in seats), cause, quota)
-
-    def welcomes(node: Node) -> bool:
-        if rule := neighbours and neighbours.objection(node, seat.footprint):
-            rules.append(rule)
-        return not rule
-
-    members = iter(step.members)
-    for member in members:
-        seat = demand.seat(member, None)
-        if bounded and (objection := cluster.objection(seat)):
-            return shortfall(member, objection, quota=True)
-        rules: list[str] = []
-        room = room_for(cluster, shape)
-        options = filter(welcomes, room.ranked(score, step.nodes))
-        if (node := _least_costly(cluster, shape, options, later)) is None:
-            return shortfall(
-                member, describe(_misfits(cluster, step) + Counter(map(FilterFailure.fails, rules)))
-            )
-        seat.node, seats[member] = node.name, seat
-        if shape.footprint.share:
-            seat.device = room.best_device(node, score)
-        fellows: Placement = {}
-        if len(room.counts) == 1 and is_plain(cluster, demand, shape):  # there is no choice
-            others = islice(members, room.total - 1)
-            fellows = {other: demand.seat(other, node.name) for other in others}
-        seats |= fellows
-        tx.take(seat, *fellows.values())
-        if neighbours:
-            neighbours.count(seat)
-    return None
-
-
-def _least_costly(
-    cluster: Cluster, shape: PodTemplateInfo, options: Iterator[Node], later: list[_Step]
-) -> Node | None:
-    """The first of the nodes on which it costs the later members the least room."""
-    if not later:
-        return next(options, None)
-    ample = all(len(room_for(cluster, s.shape).counts) > 2 * len(s.members) for s in later)
-    costs: list[tuple[int, Node]] = []
-    for node in islice(options, MOST_WEIGHED if ample else None):
-        if not (cost := sum(_displaced(cluster, node, shape, step.shape) for step in later)):
-            return node
-        costs.append((cost, node))
-    return min(costs, key=itemgetter(0))[1] if costs else None
-
-
-def _displaced(cluster: Cluster, node: Node, shape: PodTemplateInfo, other: PodTemplateInfo) -> int:
-    """How many pods of the other shape lose their room on the node to one of this shape."""
-    if unsuitable(node, other):
-        return 0
-    alone = capacity(cluster, node, other, {})
-    return alone - capacity(cluster, node, other, shape.footprint.requests)
+    def _failure(self, pod_set: PodSet, cause: str, over_quota: bool = False) -> PlacementFailure:
+        sets = self._workload.spec.sets
+        placed = sum(not sets[pod.set].auxiliary for pod in self._placement)
+        return PlacementFailure(pod_set, placed, cause, over_quota)

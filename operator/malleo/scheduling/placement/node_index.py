@@ -1,179 +1,226 @@
-"""For each kind of pod, the nodes that have room for it, best first.
+"""For each pod template, the nodes that can take such a pod, and their scores.
 
-A `Room` catches up when it is asked for, and then looks only at the nodes that have changed. So
-placing a pod costs the same on five nodes as on five thousand.
+A template's entry catches up when it is asked for, and then looks only at the nodes that have
+changed. Pod affinity, anti-affinity and spread are left to `PodAffinity`.
 """
 
-import heapq
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
-from malleo.scheduling.devices.shared_gpu import devices_for
-from malleo.scheduling.model.devices import HOLDER, Device
-from malleo.scheduling.model.pods import Amounts, PodTemplateInfo
-from malleo.scheduling.placement.filters import FilterFailure, capacity, crowded, unsuitable
-from malleo.scheduling.state.cluster import Allocation, Cluster, Node, runs_of
+import numpy as np
+from numpy.typing import NDArray
 
-Score = Callable[[Cluster, Node, PodTemplateInfo, Device | None], float]
-"""How good a node, and for a share that GPU, is for one more pod. The highest wins.
+from malleo.scheduling.model.devices import Device
+from malleo.scheduling.model.nodes import Node
+from malleo.scheduling.model.pods import PodTemplateInfo
+from malleo.scheduling.model.reasons import FilterFailure
+from malleo.scheduling.model.resources import Amounts
+from malleo.scheduling.placement.filters import MOST_PODS, pods_fitting, port_conflict
+from malleo.scheduling.placement.node_table import MOST_AMOUNT, Integers, Mask, NodeTable
+from malleo.scheduling.placement.pod_affinity import PodAffinity
+from malleo.scheduling.state.cluster import Cluster, Freed
 
-It may depend only on that node, its seats, the shape's kind and `_outlook`.
+NodeScore = Callable[[Node, Device | None], float]
+"""How good a node, and that device on it, is for one more pod. The highest score wins."""
+
+Score = Callable[["NodeIndex", PodTemplateInfo], NodeScore | None]
+"""Prepares to score nodes for a template, or returns None if every node would get 0.
+
+Scores are cached, so one may depend only on the node, on what runs there, on the template's
+`fit_key`, and on what `FeasibleNodes._expire_scores` watches.
 """
 
-Freed = Mapping[str, Amounts]
-"""By node."""
+Ranked = tuple[float, str]
+"""A node's negated score and its name, so that the best sorts first."""
 
-MOST_KINDS = 256
-
-
-def freed_by(cluster: Cluster, seats: Iterable[Allocation]) -> Freed:
-    """At most: each share counts as the last one on its GPU."""
-    freed: dict[str, dict[str, int]] = {}
-    for run in runs_of(cluster.present(seats)):
-        seat = run[0]
-        if seat.node is None or seat.holds:
-            continue
-        amounts = freed.get(seat.node) or freed.setdefault(seat.node, {})
-        for resource, amount in seat.footprint.requests.items():
-            amounts[resource] = amounts.get(resource, 0) + amount * len(run)
-        for resource, amount in HOLDER.items() if seat.device else ():
-            amounts[resource] = amounts.get(resource, 0) + amount
-    return freed
+FEW_CHANGES = 8
+"""Up to this many nodes are checked one by one, which is quicker than going through arrays."""
+MOST_CELLS = 2**23
+"""The index keeps as many templates as this allows, at one cell for each template and node."""
 
 
-def places_on(
-    cluster: Cluster, node: Node, shape: PodTemplateInfo
-) -> Sequence[Device | None] | FilterFailure:
-    """The GPUs that a pod of the shape could have there, or just None if it needs none."""
-    if misfit := unsuitable(node, shape) or crowded(cluster, node, shape):
-        return misfit
-    return devices_for(cluster, node, shape.footprint) if shape.footprint.share else (None,)
+class NodeIndex:
+    def __init__(self, cluster: Cluster, score: Score) -> None:
+        self.cluster = cluster
+        self.score = score
+        self.table = NodeTable(cluster)
+        self.affinity = PodAffinity(self.table)
+        self._entries: dict[Hashable, FeasibleNodes] = {}
 
-
-def room_for(cluster: Cluster, shape: PodTemplateInfo) -> "FeasibleNodes":
-    """It is true until the cluster next changes."""
-    if (share := shape.footprint.share) and share.affinity:  # which other nodes' seats decide
-        return FeasibleNodes(cluster, shape)
-    if room := cluster.rooms.get(shape.kind):
-        if room.version != cluster.version:
-            room.survey(cluster.touched_since(room.version))
-        return room
-    if len(cluster.rooms) == MOST_KINDS:
-        del cluster.rooms[min(cluster.rooms, key=lambda kind: cluster.rooms[kind].version)]
-    return cluster.rooms.setdefault(shape.kind, FeasibleNodes(cluster, shape))
-
-
-def has_room(cluster: Cluster, kinds: Iterable[tuple[PodTemplateInfo, Sized]]) -> bool:
-    """A quick bound: for the pods of each kind, taken by itself."""
-    return all(room_for(cluster, shape).total >= len(pods) for shape, pods in kinds)
+    def feasible(self, template: PodTemplateInfo) -> "FeasibleNodes":
+        """The answer holds until the cluster next changes."""
+        if (entry := self._entries.get(template.fit_key)) is None:
+            if len(self._entries) * max(2048, len(self.table.nodes)) >= MOST_CELLS:
+                by_age = sorted(self._entries.items(), key=lambda item: item[1].version)
+                self._entries = dict(by_age[len(by_age) // 4 + 1 :])
+            entry = self._entries[template.fit_key] = FeasibleNodes(self, template)
+        if entry.version != self.table.version:
+            entry.catch_up()
+        return entry
 
 
 class FeasibleNodes:
-    def __init__(self, cluster: Cluster, shape: PodTemplateInfo) -> None:
-        self.counts: dict[str, int] = {}
-        """How many such pods each node has the resources for, if it can take one."""
+    def __init__(self, index: NodeIndex, template: PodTemplateInfo) -> None:
+        self.counts: Integers = np.zeros(0, np.int32)
+        """By row, how many such pods the node has the resources for, or 0 if it cannot take one."""
         self.total = 0
-        self.misfits: defaultdict[FilterFailure, int] = defaultdict(int)
-        """What is wrong with the other nodes."""
-        self._cluster = cluster
-        self._shape = shape
-        self._verdicts: dict[str, Sequence[Device | None] | FilterFailure] = {}
-        self._scored_by: tuple[Score, object] | None = None
-        self._unscored: set[str] = set()
-        self._entries: dict[str, tuple[float, str]] = {}
-        self._heap: list[tuple[float, str]] = []
-        """Those that are no longer in `_entries` are dead."""
-        self.survey(cluster.nodes)
+        self.node_count = 0
+        self.version = -1
+        self._index, self._table, self._template = index, index.table, template
+        self._unsuitable = index.table.failures(template)
+        pod = template.pod
+        self._allocator = index.cluster.allocators.get(pod.device_kind)
+        self.is_node_local = self._allocator is None or self._allocator.is_node_local(pod)
+        self._requests = {r: n for r, n in pod.requests.items() if r != pod.device_kind}
+        self._devices: dict[int, Sequence[Device]] = {}
+        self._conflicts: dict[int, FilterFailure] = {}
+        """Why ports or devices last ruled out a node that had the resources."""
+        self._scores: NDArray[np.float64] = np.zeros(0)
+        """By row. NaN marks a score that has yet to be computed."""
+        self._scored_with: object = None
+        self._near: list[Mask] = []
 
-    def survey(self, names: Iterable[str]) -> None:
-        cluster, shape = self._cluster, self._shape
-        for name in names:
-            if isinstance(old := self._verdicts.pop(name, None), FilterFailure):
-                self.misfits[old] -= 1
-            elif old is not None:
-                self.total -= self.counts.pop(name)
-                self._entries.pop(name, None)
-                self._unscored.discard(name)
-            if (node := cluster.nodes.get(name)) is None:
-                continue
-            verdict = self._verdicts[name] = places_on(cluster, node, shape)
-            if isinstance(verdict, FilterFailure):
-                self.misfits[verdict] += 1
-            else:
-                self.counts[name] = max(1, capacity(cluster, node, shape, {}))
-                self.total += self.counts[name]
-                self._unscored.add(name)
-        self.version = cluster.version
+    def catch_up(self) -> None:
+        table = self._table
+        self._unsuitable.refreshed()
+        if len(self.counts) != len(table.nodes) or not self.is_node_local:
+            self.counts, self.version = np.zeros(len(table.nodes), np.int32), -1
+            self.total = self.node_count = 0
+            self._scores = np.full(len(table.nodes), math.nan)
+        rows = table.few_changed_since(self.version, FEW_CHANGES)
+        for row in self._count_in_bulk() if rows is None else rows:
+            old, self.counts[row] = self.counts.item(row), (new := self._count(row))
+            self.total += new - old
+            self.node_count += bool(new) - bool(old)
+            self._scores[row] = math.nan
+        self.version = table.version
 
-    def total_without(self, freed: Freed, caps: Mapping[str, Amounts] | None = None) -> int:
-        """The total, by resources alone, if that much were freed. `caps` limit what nodes offer."""
-        cluster, total = self._cluster, self.total
-        requests = self._shape.footprint.requests.items()
+    def count_on(self, name: str | None) -> int:
+        return self.counts.item(self._table.rows[name]) if name in self._table.rows else 0
+
+    def devices_on(self, name: str) -> Sequence[Device | None]:
+        """For a feasible node. A pod that needs no device has the one choice None."""
+        return self._devices[self._table.rows[name]] if self._allocator else (None,)
+
+    def changes_with(self, freed: Freed, caps: Freed | None = None) -> dict[int, int]:
+        """By row, how the counts would change if that much were freed, judged by resources alone.
+
+        `caps` is the most that certain nodes may offer.
+        """
+        table, requests, changes = self._table, self._template.pod.requests, {}
+        accounts, unsuitable = table.cluster.accounts, self._unsuitable.codes
         for name in freed.keys() | caps.keys() if caps else freed:
-            node = cluster.nodes.get(name)
-            if node is None or (name not in self.counts and unsuitable(node, self._shape)):
+            row = table.rows.get(name, -1)
+            if row < 0 or unsuitable.item(row) or not (node := table.nodes[row]):
                 continue
-            has, used, more = node.allocatable, cluster.accounts[name].used, freed.get(name, {})
-            counts = [(has.get(r, 0) - used[r] + more.get(r, 0)) // n for r, n in requests]
-            count = max(now := self.counts.get(name, 0), min(counts))
-            if caps and (cap := caps.get(name)) is not None:
-                count = min(count, *(max(0, cap.get(r, 0)) // n for r, n in requests))
-            total += count - now
-        return total
+            now = self.counts.item(row)
+            count = max(now, pods_fitting(node, accounts[name], requests, freed.get(name, {})))
+            if caps and name in caps:
+                count = min(count, _pods_within(caps[name], requests))
+            if count != now:
+                changes[row] = count - now
+        return changes
 
-    def ranked(self, score: Score, among: Collection[str] | None = None) -> Iterator[Node]:
-        nodes = self._cluster.nodes
-        if len(self.counts) <= 1:
-            return (nodes[name] for name in self.counts if among is None or name in among)
-        self._score(score)
-        if among is not None:
-            entries = sorted(self._entries[name] for name in among if name in self._entries)
-            return (nodes[name] for _, name in entries)
-        return (nodes[entry[1]] for entry in _in_order(self._heap) if self._is_live(entry))
+    def failures(self) -> Counter[FilterFailure]:
+        """For each node that is not feasible, the first check that it fails."""
+        codes = self._unsuitable.codes
+        found = Counter(self._unsuitable.totals(codes > 0))
+        left = (codes == 0) & (self.counts == 0)
+        for resource, amount in self._requests.items():
+            lacking = left & (self._fitting(resource, amount, slice(None)) == 0)
+            found[FilterFailure.lacks(resource)] += int(np.count_nonzero(lacking))
+            left &= ~lacking
+        found.update(map(self._conflicts.__getitem__, np.flatnonzero(left).tolist()))
+        return found
 
-    def best_device(self, node: Node, score: Score) -> str | None:
-        device = max(self._places(node), key=lambda d: score(self._cluster, node, self._shape, d))
+    def best(self, most: int, allowed: Mask | None = None) -> list[Ranked]:
+        """The best feasible nodes among those allowed, in order."""
+        rows = np.flatnonzero(self.counts if allowed is None else allowed & (self.counts > 0))
+        if len(rows) <= 1:
+            return [(0, self._node(row).name) for row in rows.tolist()]
+        self._expire_scores()
+        self._score(rows[np.isnan(self._scores[rows])].tolist())
+        keys = -self._scores[rows]
+        if len(rows) > most:
+            cut = np.partition(keys, most - 1)[most - 1]
+            better, tied = rows[keys < cut], rows[keys == cut]
+            places = most - len(better)
+            first = np.argpartition(self._table.name_order()[tied], places - 1)[:places]
+            rows = np.concatenate([better, tied[first]])
+        return sorted((-self._scores.item(row), self._node(row).name) for row in rows.tolist())
+
+    def rank(self, name: str) -> Ranked:
+        """Scores one feasible node again, after `best`."""
+        self._score([row := self._table.rows[name]])
+        return -self._scores.item(row), name
+
+    def best_device(self, node: Node) -> str | None:
+        score = self._index.score(self._index, self._template) or _no_score
+        device = max(self.devices_on(node.name), key=lambda each: score(node, each))
         return device.id if device else None
 
-    def _score(self, score: Score) -> None:
-        cluster, shape = self._cluster, self._shape
-        if self._scored_by != (score, outlook := self._outlook()):
-            self._scored_by = score, outlook
-            self._unscored = set(self.counts)
-        for name in self._unscored:
-            node = cluster.nodes[name]
-            merit = max(score(cluster, node, shape, device) for device in self._places(node))
-            self._entries[name] = entry = -merit, name
-            heapq.heappush(self._heap, entry)
-        self._unscored.clear()
-        if len(self._heap) > 2 * len(self._entries):
-            self._heap = sorted(self._entries.values())
-        while not self._is_live(self._heap[0]):
-            heapq.heappop(self._heap)
+    def _count(self, row: int) -> int:
+        if self._unsuitable.codes.item(row):
+            return 0
+        node, pod = self._node(row), self._template.pod
+        account = self._table.cluster.accounts[node.name]
+        if not (count := pods_fitting(node, account, self._requests, {})):
+            return 0
+        conflict = port_conflict(account, pod) if pod.ports else None
+        if self._allocator and not conflict:
+            self._devices[row] = self._allocator.candidates(node, pod)
+            conflict = None if self._devices[row] else self._allocator.explain(node, pod)
+            count = max(1, pods_fitting(node, account, pod.requests, {}))
+        if conflict:
+            self._conflicts[row] = conflict
+        return 0 if conflict else count
 
-    def _outlook(self) -> object:
-        """When it changes, all scores are out of date."""
-        cluster = self._cluster
-        return (
-            cluster.mix.typical,
-            cluster.dearest,
-            self._shape.preferences.pods and cluster.version,
-        )
+    def _count_in_bulk(self) -> list[int]:
+        """Counts by resources, and returns the rows where ports or devices have the last word."""
+        rows = self._table.changed_since(self.version)
+        counts: Integers = np.where(self._unsuitable.codes[rows], 0, MOST_PODS)
+        for resource, amount in self._requests.items():
+            counts = np.minimum(counts, self._fitting(resource, amount, rows))
+        self.counts[rows], self._scores[rows] = counts, math.nan
+        self.total, self.node_count = int(self.counts.sum()), int(np.count_nonzero(self.counts))
+        return rows[counts > 0].tolist() if self._allocator or self._template.pod.ports else []
 
-    def _places(self, node: Node) -> Sequence[Device | None]:
-        places = self._verdicts[node.name]
-        assert not isinstance(places, FilterFailure)
-        return places
+    def _fitting(self, resource: str, amount: int, rows: Integers | slice) -> Integers:
+        free = self._table.free(resource)[rows]
+        return free // amount if amount <= MOST_AMOUNT else free * 0
 
-    def _is_live(self, entry: tuple[float, str]) -> bool:
-        return self._entries.get(entry[1]) is entry
+    def _expire_scores(self) -> None:
+        """Forgets the scores that changes on other nodes have outdated."""
+        cluster, terms = self._index.cluster, self._template.preferences.pods
+        near = [self._index.affinity.near(term) for _, term in terms]
+        if self._scored_with != (
+            now := (cluster.gpu_demand.typical, cluster.max_cost, len(self.counts))
+        ):
+            self._scored_with, self._scores[:] = now, math.nan
+        else:
+            for before, after in zip(self._near, near, strict=True):
+                self._scores[before != after] = math.nan
+        self._near = near
+
+    def _score(self, rows: list[int]) -> None:
+        score = (self._index.score(self._index, self._template) if rows else None) or _no_score
+        for row in rows:
+            node = self._node(row)
+            if self._allocator:
+                self._scores[row] = max(score(node, device) for device in self._devices[row])
+            else:
+                self._scores[row] = score(node, None)
+
+    def _node(self, row: int) -> Node:
+        node = self._table.nodes[row]
+        assert node is not None
+        return node
 
 
-def _in_order(heap: list[tuple[float, str]]) -> Iterator[tuple[float, str]]:
-    """Leaves the heap as it is."""
-    frontier = [(heap[0], 0)]
-    while frontier:
-        entry, position = heapq.heappop(frontier)
-        yield entry
-        for child in range(2 * position + 1, min(2 * position + 3, len(heap))):
-            heapq.heappush(frontier, (heap[child], child))
+def _no_score(node: Node, device: Device | None) -> float:
+    return 0
+
+
+def _pods_within(amounts: Mapping[str, int], requests: Amounts) -> int:
+    return min(max(0, amounts.get(resource, 0)) // n for resource, n in requests.items())

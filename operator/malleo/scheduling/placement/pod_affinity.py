@@ -1,90 +1,84 @@
-"""Required inter-pod affinity, anti-affinity and spread, as kube-scheduler's filters judge them."""
+"""Required pod affinity, anti-affinity and spread, as kube-scheduler's filters judge them."""
 
-from collections import Counter
+from collections.abc import Iterator
 
+import numpy as np
+
+from malleo.scheduling.model.nodes import Node
 from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo, PodTerm, Spread
-from malleo.scheduling.state.cluster import Allocation, Cluster, Node
-
-Domain = tuple[str, str | None]
-
-
-def _domain(node: Node, key: str) -> Domain:
-    return key, node.labels.get(key)
+from malleo.scheduling.model.podsets import PodSet
+from malleo.scheduling.placement.node_table import Mask, NodeTable
+from malleo.scheduling.placement.pod_index import Counting, PodIndex, Query
 
 
-class Neighbours:
-    """Where the pods are that one shape cares about. `count` keeps it current as a gang lands."""
+class PodAffinity:
+    def __init__(self, table: NodeTable) -> None:
+        self._table = table
+        self._pods = PodIndex(table.cluster)
 
-    def __init__(self, cluster: Cluster, shape: PodTemplateInfo) -> None:
-        self._cluster = cluster
-        self._shape = shape
-        self._attractive: set[Domain] = set()
-        self._avoided: set[Domain] = set()
-        self._repelling: dict[PodTerm, set[Domain]] = {}
-        self._spread = {rule: self._empty_domains(rule) for rule in shape.spread}
-        cares = shape.needs_company or shape.footprint.anti_affinity
-        for seat in cluster.seats if cares else cluster.repellent:
-            self.count(seat)
-
-    def count(self, seat: Allocation) -> None:
-        if (node := self._cluster.nodes.get(seat.node or "")) is None:
-            return
-        shape, pod = self._shape, seat.footprint
+    def ruled_out(self, template: PodTemplateInfo, pod: PodInfo) -> Iterator[tuple[str, Mask]]:
+        """Each rule that applies to the pod, with the nodes that the rule keeps the pod off."""
+        by_key: dict[str, set[str | None]] = {}
+        for term, nodes in self._pods.repelling(pod):
+            by_key.setdefault(term.topology_key, set()).update(nodes)
+        for key, names in by_key.items():
+            rows = self._table.rows_of(names)
+            yield "another pod's anti-affinity", self._table.label(key).sharing_a_value_with(rows)
         for term in pod.anti_affinity:
-            if term.topology_key in node.labels:
-                self._repelling.setdefault(term, set()).add(_domain(node, term.topology_key))
-        for term in shape.footprint.anti_affinity:
-            if term.topology_key in node.labels and self._selects(term, pod):
-                self._avoided.add(_domain(node, term.topology_key))
-        if seat.promised:  # it may keep others away, but is no company yet
-            return
-        if all(self._selects(term, pod) for term in shape.affinity):
-            keys = (term.topology_key for term in shape.affinity)
-            self._attractive.update(_domain(node, key) for key in keys if key in node.labels)
-        if seat.terminating or pod.namespace != shape.footprint.namespace:
-            return
-        for rule, counts in self._spread.items():
-            # kube-scheduler counts no pod for an empty selector.
-            selected = rule.selector.requirements and rule.selector.matches(pod.labels)
-            if selected and self._takes_part(node, rule):
-                counts[node.labels[rule.topology_key]] += 1
+            yield "pod anti-affinity", self.near(term)
+        if template.affinity:
+            yield "pod affinity", ~self._attracted(template.affinity, pod)
+        for rule in template.spread:
+            yield "topology spread", self._skewed(template, rule, pod)
 
-    def objection(self, node: Node, pod: PodInfo) -> str | None:
-        for term, domains in self._repelling.items():
-            if _domain(node, term.topology_key) in domains and self._selects(term, pod):
-                return "another pod's anti-affinity"
-        if any(_domain(node, term.topology_key) in self._avoided for term in pod.anti_affinity):
-            return "pod anti-affinity"
-        if self._shape.affinity and not self._attracts(node, pod):
-            return "pod affinity"
-        for rule, counts in self._spread.items():
-            if (value := node.labels.get(rule.topology_key)) is None:
-                return "topology spread"
-            least = min(counts.values()) if len(counts) >= rule.min_domains else 0
-            if counts[value] + rule.selector.matches(pod.labels) - least > rule.max_skew:
-                return "topology spread"
-        return None
+    def may_be_repelled(self, pod_set: PodSet) -> bool:
+        """Whether another pod's anti-affinity selects any pod of the set."""
+        if not self._pods.has_anti_affinity:
+            return False
+        template = pod_set.template
+        pods = pod_set.pods or [template.pod]
+        if template.index_label and self._pods.repels_by(template.index_label):
+            pods = [template.pod_at(number) for number in range(pod_set.counts[-1])]
+        return any(map(self._pods.repelling, pods))
 
-    def _attracts(self, node: Node, pod: PodInfo) -> bool:
-        terms = self._shape.affinity
-        if self._attractive:
-            return all(_domain(node, term.topology_key) in self._attractive for term in terms)
+    def near(self, term: PodTerm, query: Query | None = None) -> Mask:
+        """The nodes that share the term's topology domain with a pod that the query finds."""
+        rows = self._table.rows_of(self._pods.where(query or Query((term,))))
+        return self._table.label(term.topology_key).sharing_a_value_with(rows)
+
+    def _attracted(self, terms: tuple[PodTerm, ...], pod: PodInfo) -> Mask:
+        masks = [self.near(term, Query(terms, Counting.EXISTING)) for term in terms]
+        namespaces = self._table.cluster.namespaces
         # The first of a group of pods that attract each other may go anywhere.
-        return all(term.topology_key in node.labels and self._selects(term, pod) for term in terms)
+        if not np.any(masks) and all(term.selects(pod, namespaces) for term in terms):
+            masks = [self._table.label(term.topology_key).codes > 0 for term in terms]
+        attracted: Mask = np.logical_and.reduce(masks)
+        return attracted
 
-    def _selects(self, term: PodTerm, pod: PodInfo) -> bool:
-        return term.selects(pod, self._cluster.namespaces)
-
-    def _empty_domains(self, rule: Spread) -> Counter[str]:
-        nodes = (node for node in self._cluster.nodes.values() if self._takes_part(node, rule))
-        return Counter({node.labels[rule.topology_key]: 0 for node in nodes})
-
-    def _takes_part(self, node: Node, rule: Spread) -> bool:
-        shape = self._shape
-        if any(other.topology_key not in node.labels for other in shape.spread):
-            return False
-        if rule.honor_taints and shape.untolerated(node.taints):
-            return False
-        return not rule.honor_affinity or all(
-            selector.matches(node.name, node.labels) for selector in shape.node_affinity
+    def _skewed(self, template: PodTemplateInfo, rule: Spread, pod: PodInfo) -> Mask:
+        table, label = self._table, self._table.label(rule.topology_key)
+        key = rule, template.spread, template.node_rules_key
+        takes_part = table.column(key, lambda node: _takes_part(node, template, rule)).having(
+            [True]
         )
+        on_node = np.zeros(len(table.nodes), np.int64)
+        if rule.selector.requirements:  # kube-scheduler counts no pod for an empty selector
+            found = self._pods.where(Query((rule.as_term(pod.namespace),), Counting.ALIVE))
+            on_node[table.rows_of(found)] = [n for name, n in found.items() if name in table.rows]
+        codes = label.codes[takes_part]
+        in_domain = np.bincount(codes, on_node[takes_part], len(label.values))
+        domains = np.unique(codes)
+        least = in_domain[domains].min() if len(domains) >= max(1, rule.min_domains) else 0
+        skew = in_domain[label.codes] + rule.selector.matches(pod.labels) - least
+        skewed: Mask = (label.codes <= 0) | (skew > rule.max_skew)
+        return skewed
+
+
+def _takes_part(node: Node, template: PodTemplateInfo, rule: Spread) -> bool:
+    if any(other.topology_key not in node.labels for other in template.spread):
+        return False
+    if rule.honor_taints and template.untolerated(node.taints):
+        return False
+    return not rule.honor_affinity or all(
+        selector.matches(node.name, node.labels) for selector in template.node_affinity
+    )

@@ -1,85 +1,77 @@
-"""Which values of a node label, such as racks, a workload's members should go to."""
+"""Chooses the topology domains, such as racks, that a workload's pods should go to."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import TypeGuard
 
 from malleo.scheduling.model.pods import PodTemplateInfo
-from malleo.scheduling.placement.node_index import room_for
-from malleo.scheduling.state.cluster import Allocation, Cluster
+from malleo.scheduling.model.podsets import Topology
+from malleo.scheduling.model.workload import Placement, nodes_of
+from malleo.scheduling.placement.node_index import NodeIndex
+from malleo.scheduling.placement.node_table import Mask
+from malleo.scheduling.state.cluster import Cluster
 
 MOST_TRIES = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Topology:
-    key: str
-    required: bool
-    anchors: frozenset[str] = frozenset()
-    """Values at which it has members that are not this workload's."""
-
-    def values_of(self, cluster: Cluster, nodes: Iterable[str | None]) -> frozenset[str]:
-        labels = (cluster.nodes[name].labels for name in nodes if name in cluster.nodes)
-        return frozenset(each[self.key] for each in labels if self.key in each)
-
-    def is_known(self, cluster: Cluster) -> bool:
-        return any(value is not None for value in cluster.nodes_by(self.key))
+def domains_of(cluster: Cluster, key: str, nodes: Iterable[str | None]) -> frozenset[str]:
+    labels = (cluster.nodes[name].labels for name in nodes if name in cluster.nodes)
+    return frozenset(each[key] for each in labels if key in each)
 
 
 class Domains:
-    """The room for the commonest shape, by value. Nodes without the label have the value None."""
+    """A domain is a value of the topology's label. Nodes without the label are in the domain None.
+
+    The home domains are those where the workload has pods already.
+    """
 
     def __init__(
-        self,
-        cluster: Cluster,
-        topology: Topology,
-        shape: PodTemplateInfo,
-        beside: Iterable[Allocation],
+        self, index: NodeIndex, topology: Topology, template: PodTemplateInfo, placed: Placement
     ) -> None:
-        self._topology = topology
-        self._anchors = topology.anchors | topology.values_of(cluster, {s.node for s in beside})
-        self._nodes = cluster.nodes_by(topology.key)
-        self._room: dict[str | None, int] = {}
-        for name, count in room_for(cluster, shape).counts.items():
-            value = cluster.nodes[name].labels.get(topology.key)
-            self._room[value] = self._room.get(value, 0) + count
+        self._required = topology.required
+        self._label = index.table.label(topology.key)
+        self._home = domains_of(index.cluster, topology.key, nodes_of(placed))
+        self._fitting: dict[str | None, int] = self._label.totals(index.feasible(template).counts)
 
-    def nodes(self, values: frozenset[str | None]) -> set[str]:
-        return {name for value in values for name in self._nodes.get(value, ())}
-
-    def choices(self, count: int, wish: int) -> Iterator[frozenset[str | None]]:
-        """Sets of values to try for that many pods, best first. It may grow to `wish`."""
-        room, anchors = self._room, self._anchors
-        if anchors:
-            yield frozenset(anchors)
+    def for_start(self, count: int, hoped_for: int) -> Iterator[Mask]:
+        """The nodes to try for that many pods, best first. The workload may grow to `hoped_for`."""
+        fitting = self._fitting
+        if self._home:
+            yield self._label.having(self._home)
         else:
-            values = sorted((v for v in room if v is not None), key=lambda v: (-room[v], v))
-            ample = [value for value in values if room[value] >= wish]
-            order = sorted(ample, key=room.__getitem__) + values[len(ample) :]
-            enough = [value for value in order if room[value] >= count]
-            yield from (frozenset([value]) for value in enough[:MOST_TRIES])
-            if not enough and self._topology.required:  # to learn how many do fit
-                yield frozenset(order[:1])
-        if not self._topology.required:
-            chosen: set[str | None] = set(anchors)
-            for value in self.spill(count):
-                chosen.add(value)
-                if sum(room.get(each, 0) for each in chosen) >= count:
-                    yield frozenset(chosen)
+            by_size = sorted(filter(_is_named, fitting), key=lambda each: (-fitting[each], each))
+            ample = [each for each in by_size if fitting[each] >= hoped_for]
+            order = sorted(ample, key=fitting.__getitem__) + by_size[len(ample) :]
+            enough = [each for each in order if fitting[each] >= count]
+            yield from (self._label.having([each]) for each in enough[:MOST_TRIES])
+            if not enough and self._required:  # this attempt fails, but shows how many pods fit
+                yield self._label.having(order[:1])
+        if not self._required:
+            chosen: set[str | None] = set(self._home)
+            for domain in self._spill(count):
+                chosen.add(domain)
+                if sum(fitting.get(each, 0) for each in chosen) >= count:
+                    yield self._label.having(chosen)
 
-    def for_growth(self, count: int) -> Iterator[frozenset[str | None]]:
-        if self._anchors:
-            yield frozenset(self._anchors)
-        if not self._topology.required:
-            yield from (frozenset([value]) for value in self.spill(count))
+    def for_growth(self, count: int) -> Iterator[Mask]:
+        """The nodes to fill one after the other."""
+        if self._home:
+            yield self._label.having(self._home)
+        if not self._required:
+            yield from (self._label.having([domain]) for domain in self._spill(count))
 
-    def spill(self, count: int) -> Iterator[str | None]:
-        """The other values: the smallest that takes all the rest, or else the largest."""
-        room = self._room
-        count -= sum(room.get(value, 0) for value in self._anchors)
-        others = sorted((room[v], v) for v in room if v is not None and v not in self._anchors)
+    def _spill(self, count: int) -> Iterator[str | None]:
+        """The other domains: the smallest that takes all remaining pods, or else the largest."""
+        fitting = self._fitting
+        count -= sum(fitting.get(domain, 0) for domain in self._home)
+        away = fitting.keys() - self._home
+        others = sorted((fitting[domain], domain) for domain in filter(_is_named, away))
         while others:
-            snug = (i for i, (size, _) in enumerate(others) if size >= count > 0)
-            size, value = others.pop(next(snug, -1))
+            sufficient = (i for i, (size, _) in enumerate(others) if size >= count > 0)
+            size, domain = others.pop(next(sufficient, -1))
             count -= size
-            yield value
+            yield domain
         yield None
+
+
+def _is_named(domain: str | None) -> TypeGuard[str]:
+    return domain is not None

@@ -1,4 +1,4 @@
-"""The policies, by the names that `--policy` takes."""
+"""What is a matter of choice: the order of work, and how capacity is divided."""
 
 from collections.abc import Callable
 
@@ -11,4 +11,4 @@ POLICIES: dict[str, Callable[[float, Score], Policy]] = {
     "default": Default,
     "paper": lambda _, score: Paper(score=score),
 }
-"""Each is made from the starvation time and the node score."""
+"""By the names that `--policy` takes. Each is made from the starvation time and the node score."""

@@ -1,30 +1,30 @@
-"""A rough count of the free room, for a policy to divide. Placement has the last word."""
+"""A rough count of the free capacity, for a policy to divide. Placement has the last word."""
 
 from collections.abc import Hashable
 
-from malleo.scheduling.model.pods import PodTemplateInfo
-from malleo.scheduling.placement.node_index import room_for
-from malleo.scheduling.state.cluster import Cluster
+from malleo.scheduling.model.podsets import PodSet
+from malleo.scheduling.placement.placer import Placer
 
 
 class FreeCapacity:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, placer: Placer) -> None:
+        self._placer = placer
+        self._queues = placer.cluster.queues
         self.reset()
 
     def reset(self) -> None:
-        self._taken = dict(self._cluster.used)
-        self._left: dict[Hashable, int] = {}
+        self._used = dict(self._queues.root.used)
+        self._pods_left: dict[Hashable, int] = {}
 
-    def take(self, shape: PodTemplateInfo, count: int) -> bool:
-        if (left := self._left.get(shape.kind)) is None:
-            left = room_for(self._cluster, shape).total
+    def take(self, pod_set: PodSet, count: int) -> bool:
+        template = pod_set.template
+        if (left := self._pods_left.get(template.fit_key)) is None:
+            left = self._placer.free_count(pod_set)
         if count > left:
             return False
-        capacity, requests = self._cluster.queues.capacity, shape.footprint.requests
-        taken = {name: self._taken.get(name, 0) + count * n for name, n in requests.items()}
-        if any(amount > capacity[name] for name, amount in taken.items()):
+        used = {r: self._used.get(r, 0) + count * n for r, n in template.pod.requests.items()}
+        if any(amount > self._queues.capacity[resource] for resource, amount in used.items()):
             return False
-        self._taken |= taken
-        self._left[shape.kind] = left - count
+        self._used |= used
+        self._pods_left[template.fit_key] = left - count
         return True

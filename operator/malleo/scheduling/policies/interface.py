@@ -1,4 +1,4 @@
-"""What a policy decides. It can only choose: `plan` enforces the rules, whatever it answers."""
+"""What a policy decides. The cycle enforces the rules, whatever the policy answers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,45 +7,48 @@ from typing import Protocol
 from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.placement.node_index import Score
 from malleo.scheduling.policies.free_capacity import FreeCapacity
-from malleo.scheduling.queueing.workload_queue import Rank
 
 
 @dataclass(frozen=True, slots=True)
 class ReservationTerms:
     patience: float
-    """How long a workload waits before room is held for it."""
+    """How long a workload waits before it can get a reservation."""
     allowance: float = 0.1
-    """The part of the cluster that may be held idle in the long run, at full load."""
+    """The fraction of a fully loaded cluster that reservations may keep idle in the long run."""
     most: int = 4
-    """Reservations at one time."""
+    """How many reservations may hold nodes at one time."""
     eager: bool = False
-    """Whether to forecast even if nobody here could pass, as other controllers' work could."""
+    """Whether to forecast even when nothing here could backfill, since other partitions could."""
 
 
 class Policy(Protocol):
     score: Score
-    guard: ReservationTerms | None
+    reservations: ReservationTerms | None
     admits_first: bool
-    """Whether every waiting workload is offered its minimum before any job is given more."""
+    """Whether every pending workload is offered its minimum before any job is given more."""
+    merges_shrinks: bool
+    """Whether one shrink may free capacity for several workloads of the victim's queue."""
 
-    def rank(self, workload: Workload) -> Rank:
-        """The lowest is served first and gives way last. It holds until the workload changes."""
+    def rank(self, workload: Workload) -> tuple[float, ...]:
+        """The lowest is served first and preempted last. It holds until the workload changes."""
 
-    def size_before(self, superior: Workload, waiter: Workload, now: float) -> int:
-        """Where it admits first: the size that a job at its minimum may still have before that."""
+    def size_before(self, running: Workload, pending: Workload, now: float) -> int:
+        """The size that a job at its minimum may grow to before a lower priority is admitted."""
 
-    def divide(self, least: Mapping[Workload, int], supply: FreeCapacity) -> dict[Workload, int]:
-        """Sizes for jobs that compete for free room, given the least that each would grow to.
-        What remains goes to them in order."""
+    def divide(self, least: Mapping[Workload, int], free: FreeCapacity) -> dict[Workload, int]:
+        """Sizes for jobs that compete for free capacity, given the least that each would grow to.
 
-    def least_growth(self, workload: Workload, now: float, patient: bool) -> int:
-        """The smallest size that is worth a rescale. Above its maximum, none is.
-
-        While it is `patient`, more room may yet come, which a new gap would keep it from taking.
+        Whatever remains goes to the jobs in order of rank.
         """
 
-    def floor(self, victim: Workload, claimant: Workload, size: int, now: float) -> int:
-        """The least that the victim is shrunk to, so that one of its queue can have that size."""
+    def least_growth(self, workload: Workload, now: float, patient: bool) -> int:
+        """The smallest size that is worth a rescale, which is above the maximum if none is.
+
+        `patient` says that more capacity may yet come, which a new cooldown would make it miss.
+        """
+
+    def floor(self, victim: Workload, preemptor: Workload, size: int, now: float) -> int:
+        """How far the victim may be shrunk so that a workload of its queue can have that size."""
 
     def review_at(self, workload: Workload, now: float) -> float:
-        """When the passing of time alone may change the answers about it."""
+        """When the passing of time alone may change the answers about the workload."""

@@ -1,124 +1,124 @@
-"""Who may be made to give way to a workload, and how far. There are three grounds.
+"""Which workloads may be shrunk or evicted for a preemptor, and how far.
 
-Priority    For its minimum, it shrinks its equals and inferiors and evicts its inferiors. Beyond
-            that it shrinks those of its own queue, as far as the policy likes.
-Guarantee   Within its queue's guarantee, it shrinks and evicts borrowers of any priority.
-Fairness    It shrinks equals and inferiors in a queue that stands higher than its own then will.
-            Each such move makes the shares more equal, so the moves come to an end.
-
-Between equals in different queues fairness replaces priority, unless the workload's queue has
-nothing at all. Only a guarantee can take a queue below its own.
+Within its own queue, a preemptor's minimum shrinks equal and lower priorities and evicts lower
+ones, and the policy says what it may take beyond that. `fairshare.reclaim` rules on other queues.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
 
-from malleo.scheduling.fairshare.tree import weigh
+from malleo.scheduling.fairshare.reclaim import Reclaimer
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.podsets import usage_of
+from malleo.scheduling.model.resources import Amounts, as_queue_usage, plus
 from malleo.scheduling.model.workload import Workload
-from malleo.scheduling.policies.interface import Policy
-from malleo.scheduling.state.cluster import Allocation
+from malleo.scheduling.queueing.pending import SchedulingQueues
 from malleo.scheduling.state.ledger import Ledger
 
 
 class VictimRules:
-    """Make one while the leaving seats are lifted, so that it sees the shares as they will be."""
+    """Use it while the leaving pods are removed, so that it sees the queues' usage as it will be.
+
+    Candidates are examined only as far as asked, since the first few are usually enough.
+    """
 
     def __init__(
         self,
         ledger: Ledger,
-        claimant: Workload,
+        queues: SchedulingQueues,
+        preemptor: Workload,
         size: int,
-        others: Sequence[Workload],
-        policy: Policy,
-        now: float,
+        floor_in_queue: Callable[[Workload], int],
     ) -> None:
-        """`others` are in the order in which they give way."""
-        self._ledger = ledger
-        self._queues = ledger.cluster.queues
-        self._demand = demand = claimant.demand
-        self._claimant, self._size = claimant, size
-        self._essential = size <= demand.minimum
-        self._wish = partial(policy.floor, claimant=claimant, size=size, now=now)
-        self._used = dict(self._queues.used[demand.queue])
-        self._left: dict[str, Counter[str]] = {}
-        """What each queue would still use after all the shrinks that are allowed."""
+        self.floors: dict[Workload, int] = {}
+        """The least size of each examined workload that may be shrunk, in order of preemption."""
+        self._ledger, self._tree, self._queues = ledger, ledger.cluster.queues, queues
+        self._preemptor, self._spec, self._size = preemptor, preemptor.spec, size
+        self._floor_in_queue = floor_in_queue
+        self._examined: list[Workload] = []
+        self._unexamined = self._candidates()
+        self._left: dict[str, Amounts] = {}
+        """What each queue would still use after all the shrinks in `floors`."""
 
-        shrinkable = (w for w in others if w.has_surplus and w not in ledger.agenda.depleted)
-        floors = ((victim, self._floor(victim)) for victim in shrinkable)
-        self.floors = {victim: floor for victim, floor in floors if floor < victim.target}
-        """The least size that each workload may be shrunk to."""
-        self.preemptible = [w for w in others if w.is_evictable and self._has_grounds([w])]
+    def examine(self, most: int) -> bool:
+        """Examines candidates until that many have been. Returns whether there may be more."""
+        for victim in islice(self._unexamined, max(0, most - len(self._examined))):
+            self._examined.append(victim)
+            can_shrink = victim.has_surplus and victim not in self._queues.depleted
+            if can_shrink and (floor := self._floor(victim)) < victim.size:
+                self.floors[victim] = floor
+        return len(self._examined) >= most
 
-    @cached_property
-    def _need(self) -> Counter[str]:
-        return self._demand.weight(self._claimant.missing(self._size))
-
-    @cached_property
-    def _guaranteed(self) -> bool:
-        name = self._demand.queue
-        return self._queues[name].covers(self._used, self._need)
-
-    @cached_property
-    def _standing(self) -> float:
-        return self._queues.standing(self._demand.queue, Counter(self._used) + self._need)
+    def preemptible(self) -> Iterator[Workload]:
+        """The examined workloads that may each be evicted, disruption budgets aside."""
+        return (w for w in self._examined if w.is_evictable and self._has_grounds([w]))
 
     def may_evict(self, victims: Sequence[Workload]) -> bool:
         return self._has_grounds(victims) and not self.budgets_against(victims)
 
     def budgets_against(self, victims: Sequence[Workload]) -> list[str]:
-        seats = [seat for victim in victims for seat in self._staying(victim.seats.values())]
-        budgets = self._ledger.budgets.values()
-        return [budget.name for budget in budgets if budget.forbids(seats, self._ledger.leaving)]
+        if not (budgets := self._ledger.budgets.values()):
+            return []
+        evicted = [a for victim in victims for a in self._staying(victim.allocations.values())]
+        return [budget.name for budget in budgets if budget.forbids(evicted, self._ledger.leaving)]
+
+    @cached_property
+    def _reclaimer(self) -> Reclaimer:
+        need = usage_of(self._preemptor.missing(self._size))
+        return Reclaimer(self._tree, self._spec.queue, need, self._size <= self._spec.minimum)
+
+    def _candidates(self) -> Iterator[Workload]:
+        """The lowest priority first, then the queue with the highest share, then the last rank."""
+        spec, levels = self._spec, self._queues.victim_candidates.levels
+        for priority in sorted(levels) if spec.may_preempt else ():
+            lead, level = spec.priority - priority, levels[priority]
+            names = [spec.queue] if lead >= 0 and spec.queue in level else []
+            if len(level) > (spec.queue in level):
+                others = (name for name in level if name != spec.queue)
+                names += self._reclaimer.queues_to_take_from(others, lead)
+                names.sort(key=lambda name: (-self._tree.weighted_share(name), name))
+            for name in names:
+                for entry in reversed(level[name]):
+                    if entry.workload is not self._preemptor:
+                        yield entry.workload
 
     def _floor(self, victim: Workload) -> int:
-        demand, theirs = self._demand, victim.demand
-        if theirs.queue == demand.queue:
-            least = self._wish(victim) if theirs.priority <= demand.priority else victim.target
-            return theirs.size_above(least - 1) if least <= theirs.maximum else victim.target
-        size = victim.target
+        theirs, size = victim.spec, victim.size
+        if theirs.queue == self._spec.queue:
+            least = self._floor_in_queue(victim)
+            return theirs.size_above(least - 1) if least <= theirs.maximum else size
+        queue, lead = self._tree[theirs.queue].queue, self._spec.priority - theirs.priority
+        usage = as_queue_usage(theirs.scalable.template.pod.requests)
         while smaller := theirs.size_within(size - 1):
             before = self._left_to(theirs.queue)
-            after = before - theirs.weight(range(smaller, size))
-            if not self._may_shrink(victim, before, after):
+            after = plus(before, usage, smaller - size)
+            if not self._reclaimer.may_shrink(queue, lead, before, after):
                 break
             self._left[theirs.queue], size = after, smaller
         return size
 
-    def _may_shrink(self, victim: Workload, before: Counter[str], after: Counter[str]) -> bool:
-        queue = self._queues[victim.demand.queue]
-        if self._guaranteed and queue.borrows(before):
-            return True
-        lead = self._demand.priority - victim.demand.priority
-        if lead < 0 or not queue.is_served(after):
-            return False
-        if self._essential and (lead > 0 or not any(self._used.values())):
-            return True
-        return self._queues.standing(queue.name, before) > self._standing
-
     def _has_grounds(self, victims: Sequence[Workload]) -> bool:
-        left: dict[str, Counter[str]] = {}
+        left: dict[str, Amounts] = {}
         for victim in victims:
-            outranked = self._essential and victim.demand.priority < self._demand.priority
-            queue = self._queues[victim.demand.queue]
-            if queue.name == self._demand.queue:
-                if not outranked:
+            name, lead = victim.spec.queue, self._spec.priority - victim.spec.priority
+            if name == self._spec.queue:
+                if lead <= 0 or self._size > self._spec.minimum:
                     return False
                 continue
-            before = left.get(queue.name, self._left_to(queue.name))
-            floor = self.floors.get(victim, victim.target)
-            kept = self._staying(seat for member, seat in victim.seats.items() if member < floor)
-            after = before - sum((weigh(seat.footprint.requests) for seat in kept), Counter())
-            reclaimed = self._guaranteed and queue.borrows(before)
-            if not reclaimed and not (outranked and queue.is_served(after)):
+            after = before = left.get(name) or self._left_to(name)
+            shrunk = set(victim.allocations_above(self.floors.get(victim, victim.size)))
+            for each in self._staying(a for a in victim.allocations.values() if a not in shrunk):
+                after = plus(after, as_queue_usage(each.info.requests), -1)
+            if not self._reclaimer.may_evict(self._tree[name].queue, lead, before, after):
                 return False
-            left[queue.name] = after
+            left[name] = after
         return True
 
-    def _left_to(self, queue: str) -> Counter[str]:
+    def _left_to(self, queue: str) -> Amounts:
         if queue not in self._left:
-            self._left[queue] = Counter(self._queues.used[queue])
+            self._left[queue] = dict(self._tree[queue].used)
         return self._left[queue]
 
-    def _staying(self, seats: Iterable[Allocation]) -> Iterable[Allocation]:
-        return (seat for seat in seats if seat not in self._ledger.leaving)
+    def _staying(self, allocations: Iterable[Allocation]) -> Iterator[Allocation]:
+        return (each for each in allocations if each not in self._ledger.leaving)

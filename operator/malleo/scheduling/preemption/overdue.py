@@ -1,59 +1,56 @@
-"""Finds the pods that are slow to leave and keep a queue from its guarantee."""
+"""Finds the borrowed capacity whose pods are slow to leave, and keep a queue from its guarantee."""
 
-from collections import Counter
 from collections.abc import Iterable
 
-from malleo.scheduling.fairshare.tree import NO_QUEUE, weigh
-from malleo.scheduling.model.workload import Reason, Workload
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.podsets import NO_QUEUE, usage_of
+from malleo.scheduling.model.reasons import Reason
+from malleo.scheduling.model.resources import Amounts, as_queue_usage, plus
+from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.placement.filters import unsuitable
-from malleo.scheduling.placement.node_index import freed_by, room_for
-from malleo.scheduling.state.cluster import Allocation
+from malleo.scheduling.placement.placer import Placer
+from malleo.scheduling.preemption.victims import allocations_of
+from malleo.scheduling.queueing.pending import SchedulingQueues
 from malleo.scheduling.state.ledger import Ledger
 
-_FOR_ROOM = Reason.WAITING_FOR_ROOM, Reason.INSUFFICIENT_RESOURCES
+_FOR_CAPACITY = Reason.WAITING_FOR_ROOM, Reason.INSUFFICIENT_RESOURCES
 
 
-def reclaimed(ledger: Ledger, seats: Iterable[Allocation]) -> dict[Allocation, Workload]:
-    """Those of the seats that are borrowed and needed back, each with a workload that waits."""
-    cluster, queues = ledger.cluster, ledger.cluster.queues
-    borrowed = [
-        seat
-        for seat in seats
-        if seat.node in cluster.nodes and queues[_queue(seat)].borrows(queues.used[_queue(seat)])
+def needed_for_guarantees(
+    ledger: Ledger, placer: Placer, queues: SchedulingQueues, allocations: Iterable[Allocation]
+) -> dict[Allocation, Workload]:
+    """The allocations that are borrowed and needed back, each with a workload that waits."""
+    cluster, found = ledger.cluster, dict[Allocation, Workload]()
+    owners = ((each, cluster.queues[each.queue or NO_QUEUE]) for each in allocations)
+    borrowed = [a for a, own in owners if a.node in cluster.nodes and own.queue.borrows(own.used)]
+    waiters = [w for w in (queues.pending if borrowed else ()) if _is_owed_capacity(ledger, w)]
+    takeable = [
+        a for a in allocations_of(queues.victim_candidates if waiters else ()) if a.reclaimable
     ]
-    return {
-        seat: waiter
-        for waiter in (ledger.agenda.waiting if borrowed and queues.defined else ())
-        if _waits_within_guarantee(ledger, waiter)
-        for seat in _needed(ledger, waiter, borrowed)
-    }
+    for waiter in waiters:
+        request = waiter.missing(waiter.required_size)
+        usable = [
+            each
+            for each in borrowed
+            if each not in found and (each.queue or NO_QUEUE) != waiter.spec.queue
+            if not all(unsuitable(cluster.nodes[each.node or ""], s.template) for s, _ in request)
+        ]
+        if waiter.nomination:
+            found |= dict.fromkeys(waiter.nomination.awaited.intersection(usable), waiter)
+        elif usable:
+            freed = cluster.freed_by([*usable, *found, *ledger.leaving, *takeable])
+            found |= dict.fromkeys(
+                usable if placer.might_fit(waiter, request, freed) else (), waiter
+            )
+    return found
 
 
-def _waits_within_guarantee(ledger: Ledger, waiter: Workload) -> bool:
-    demand, queues = waiter.demand, ledger.cluster.queues
-    if not (demand.may_displace and waiter.wait and waiter.wait.reason in _FOR_ROOM):
+def _is_owed_capacity(ledger: Ledger, waiter: Workload) -> bool:
+    own = ledger.cluster.queues[waiter.spec.queue]
+    if not (own.queue.guarantee and waiter.spec.may_preempt):
         return False
-    used = Counter(queues.used[demand.queue])
-    for seat in waiter.promise.seats.values() if waiter.promise else ():
-        used -= weigh(seat.footprint.requests)
-    return queues[demand.queue].covers(used, demand.weight(waiter.missing(waiter.required_size)))
-
-
-def _needed(ledger: Ledger, waiter: Workload, borrowed: list[Allocation]) -> list[Allocation]:
-    cluster, lacking = ledger.cluster, waiter.lacking(waiter.required_size)
-    usable = [
-        seat
-        for seat in borrowed
-        if _queue(seat) != waiter.demand.queue
-        and not all(unsuitable(cluster.nodes[seat.node or ""], shape) for shape, _ in lacking)
-    ]
-    if waiter.promise:
-        return [seat for seat in usable if seat in waiter.promise.awaited]
-    takeable = (s for other in ledger.agenda.yielding for s in other.seats.values() if not s.firm)
-    freed = freed_by(cluster, [*usable, *ledger.leaving, *takeable])
-    fits = all(room_for(cluster, shape).total_without(freed) >= len(m) for shape, m in lacking)
-    return usable if fits else []
-
-
-def _queue(seat: Allocation) -> str:
-    return seat.queue or NO_QUEUE
+    used: Amounts = own.used
+    for each in waiter.nomination.placement.values() if waiter.nomination else ():
+        used = plus(used, as_queue_usage(each.info.requests), -1)
+    lacks_capacity = waiter.pending is not None and waiter.pending.reason in _FOR_CAPACITY
+    return lacks_capacity and own.queue.covers(used, usage_of(waiter.missing(waiter.required_size)))

@@ -1,20 +1,21 @@
-"""The one order of remedies: room that is free, then shrinking, then evicting."""
+"""Chooses the victims that make a preemptor fit: by shrinking if possible, and else by evicting."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, combinations, islice
 
-from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.workload import Phase, Workload
+from malleo.scheduling.preemption.bisection import first_count, last_working
 from malleo.scheduling.preemption.eligibility import VictimRules
-from malleo.scheduling.state.cluster import Allocation, Cluster
-from malleo.scheduling.state.transaction import Transaction
+from malleo.scheduling.state.cluster import Cluster
 
 Sizes = Mapping[Workload, int]
-Fits = Callable[[Iterable[Allocation]], bool]
-"""Whether the newcomer fits once those seats are free."""
 
+FIRST_CANDIDATES = 32
+"""The search looks at this many candidates first, and at eight times as many each time it fails."""
 MOST_TRIALS = 300
-"""Sets of victims that are tried in the search for the smallest. Eight candidates make 255."""
+"""How many sets of victims are tried to find the smallest. Eight candidates make 255 sets."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,120 +23,120 @@ class Victims:
     shrinks: Sizes = field(default_factory=dict)
     evictions: Sequence[Workload] = ()
 
+    def __bool__(self) -> bool:
+        return bool(self.shrinks or self.evictions)
+
     @property
     def freed(self) -> list[Allocation]:
-        return [*surplus(self.shrinks), *seats_of(self.evictions)]
-
-
-def has_remedy(cluster: Cluster, claim: VictimRules, fits: Fits, now: float) -> bool:
-    if claim.preemptible:
-        return find_remedy(cluster, claim, fits, now) is not None
-    return fits(surplus(_rested(claim, now)))
-
-
-def find_remedy(cluster: Cluster, claim: VictimRules, fits: Fits, now: float) -> Victims | None:
-    """For a newcomer that does not fit as things are."""
-    rested = _rested(claim, now)
-    if (shrinks := _choose_shrinks(rested, fits)) is not None:
-        return Victims(shrinks)
-    if not claim.preemptible:
-        return None
-
-    # Nobody is evicted for want of a shrink that only has to wait for its gap.
-    with Transaction(cluster) as tx:
-        tx.lift(surplus({w: floor for w, floor in claim.floors.items() if not w.reverting}))
-        evictions = None if fits(()) else _choose_evictions(claim, fits)
-    if evictions is None:
-        return None
-    with Transaction(cluster) as tx:
-        tx.lift(seats_of(evictions))
-        rested = {victim: floor for victim, floor in rested.items() if victim not in evictions}
-        shrinks = {} if fits(()) else _choose_shrinks(rested, fits)
-    return None if shrinks is None else Victims(shrinks, evictions)
+        return [*surplus(self.shrinks), *allocations_of(self.evictions)]
 
 
 def surplus(sizes: Sizes) -> list[Allocation]:
-    return [seat for victim, size in sizes.items() for seat in victim.seats_above(size)]
+    return [each for victim, size in sizes.items() for each in victim.allocations_above(size)]
 
 
-def seats_of(victims: Iterable[Workload]) -> list[Allocation]:
-    return [seat for victim in victims for seat in victim.seats.values()]
+def allocations_of(workloads: Iterable[Workload]) -> list[Allocation]:
+    return [each for workload in workloads for each in workload.allocations.values()]
 
 
-def last(options: Sequence[int], works: Callable[[int], bool]) -> int:
-    """Bisects for the last option that works, given that the first does.
+@dataclass(slots=True)
+class VictimSearch:
+    """For a preemptor that does not fit as things are."""
 
-    With affinities, more room can be worse. The answer is still one that was seen to work.
-    """
-    low, high = 0, len(options) - 1
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if works(options[middle]) else (low, middle - 1)
-    return options[low]
+    cluster: Cluster
+    rules: VictimRules
+    fits: Callable[[Iterable[Allocation]], bool]
+    """Whether the preemptor fits once those allocations have gone."""
+    may_shrink_now: Callable[[Workload], bool]
+    _evicting: Victims | None = None
 
+    def is_possible(self) -> bool:
+        most = FIRST_CANDIDATES
+        while True:
+            has_more = self.rules.examine(most)
+            if (floors := self._floors_now()) and self.fits(surplus(floors)):
+                return True
+            if not has_more:
+                self._evicting = self._with_evictions()
+                return self._evicting is not None
+            most *= 8
 
-def first(most: int, works: Callable[[int], bool]) -> int | None:
-    """The least count from 1 that works. It tries the small ones first, which cost less."""
-    failed, count = 0, 1
-    while failed < most:
-        if works(count):
-            return last(range(count, failed, -1), works)
-        failed, count = count, min(most, 2 * count)
-    return None
+    def choose(self) -> Victims:
+        """After `is_possible` has said so."""
+        victims = self._evicting or self._with_shrinks(self._floors_now())
+        assert victims is not None
+        return victims
 
+    def _floors_now(self) -> dict[Workload, int]:
+        return {w: floor for w, floor in self.rules.floors.items() if self.may_shrink_now(w)}
 
-def _rested(claim: VictimRules, now: float) -> dict[Workload, int]:
-    return {victim: floor for victim, floor in claim.floors.items() if victim.may_shrink_at(now)}
+    def _with_shrinks(self, floors: Sizes) -> Victims | None:
+        """Candidates go down to their floor in order until the preemptor fits. Then each, the last
+        first, gets back all that was not needed, which spares jobs on the wrong nodes."""
 
+        def first(count: int) -> dict[Workload, int]:
+            return dict(islice(floors.items(), count))
 
-def _choose_shrinks(floors: Sizes, fits: Fits) -> Sizes | None:
-    """Candidates go to their floor in order until the newcomer fits. Then each, the last first,
-    gets back all that was not needed, which spares a job whose workers are on the wrong nodes."""
+        def largest(victim: Workload) -> int:
+            def works(size: int) -> bool:
+                return self.fits(surplus({**sizes, victim: size}))
 
-    def foremost(count: int) -> dict[Workload, int]:
-        return dict(islice(floors.items(), count))
+            options = [size for size in victim.spec.sizes if floors[victim] <= size < victim.size]
+            return victim.size if works(victim.size) else last_working(options, works)
 
-    def largest(victim: Workload) -> int:
-        if fits(surplus({**sizes, victim: victim.target})):
-            return victim.target
-        options = [size for size in victim.demand.sizes if floors[victim] <= size < victim.target]
-        return last(options, lambda size: fits(surplus({**sizes, victim: size})))
+        if (count := first_count(len(floors), lambda n: self.fits(surplus(first(n))))) is None:
+            return None
+        sizes = first(count)
+        for victim in reversed(list(sizes)):
+            sizes[victim] = largest(victim)
+        return Victims({victim: size for victim, size in sizes.items() if size < victim.size})
 
-    if (count := first(len(floors), lambda count: fits(surplus(foremost(count))))) is None:
+    def _with_evictions(self) -> Victims | None:
+        rules, cluster = self.rules, self.cluster
+        preemptible = (each for each in rules.preemptible() if not rules.budgets_against([each]))
+        if not (candidates := list(islice(preemptible, FIRST_CANDIDATES))):
+            return None
+        # Nobody is evicted for want of a shrink that only has to wait for a cooldown.
+        willing = {w: n for w, n in rules.floors.items() if w.phase is not Phase.REVERTING}
+        with cluster.trial():
+            cluster.remove(surplus(willing))
+            if self.fits(()):
+                return None
+            while (evictions := self._fewest_evictions(candidates)) is None:
+                if not (more := list(islice(preemptible, 7 * len(candidates)))):
+                    return None
+                candidates += more
+        with cluster.trial():
+            cluster.remove(allocations_of(evictions))
+            floors = {w: floor for w, floor in self._floors_now().items() if w not in evictions}
+            rest = Victims() if self.fits(()) else self._with_shrinks(floors)
+        return None if rest is None else Victims(rest.shrinks, evictions)
+
+    def _fewest_evictions(self, candidates: list[Workload]) -> Sequence[Workload] | None:
+        """The victims' highest priority is as low as it can be, and then they are the fewest."""
+        for ceiling in sorted({victim.spec.priority for victim in candidates}):
+            pool = [victim for victim in candidates if victim.spec.priority <= ceiling]
+            if not self.fits(allocations_of(pool)):
+                continue
+            sets = chain.from_iterable(combinations(pool, count + 1) for count in range(len(pool)))
+            for victims in islice(sets, MOST_TRIALS):
+                if self.fits(allocations_of(victims)) and self.rules.may_evict(victims):
+                    return victims
+            if greedy := self._evict_greedily(pool):
+                return greedy
         return None
-    sizes = foremost(count)
-    for victim in reversed(list(sizes)):
-        sizes[victim] = largest(victim)
-    return {victim: size for victim, size in sizes.items() if size < victim.target}
 
-
-def _choose_evictions(claim: VictimRules, fits: Fits) -> Sequence[Workload] | None:
-    """The highest priority among them is as low as it can be, and then they are the fewest."""
-    candidates = [victim for victim in claim.preemptible if claim.may_evict([victim])]
-    for ceiling in sorted({victim.demand.priority for victim in candidates}):
-        pool = [victim for victim in candidates if victim.demand.priority <= ceiling]
-        if not fits(seats_of(pool)):
-            continue
-        sets = chain.from_iterable(combinations(pool, count + 1) for count in range(len(pool)))
-        for victims in islice(sets, MOST_TRIALS):
-            if claim.may_evict(victims) and fits(seats_of(victims)):
-                return victims
-        if greedy := _evict_greedily(pool, claim, fits):
-            return greedy
-    return None
-
-
-def _evict_greedily(pool: list[Workload], claim: VictimRules, fits: Fits) -> list[Workload] | None:
-    """Takes victims until the newcomer fits, then puts back each one that was not needed."""
-    victims: list[Workload] = []
-    for victim in pool:
-        if claim.may_evict([*victims, victim]):
-            victims.append(victim)
-            if fits(seats_of(victims)):
-                break
-    else:
-        return None
-    for victim in reversed(victims[:-1]):
-        if fits(seats_of(other for other in victims if other is not victim)):
-            victims.remove(victim)
-    return victims
+    def _evict_greedily(self, pool: list[Workload]) -> list[Workload] | None:
+        """Takes victims until the preemptor fits, then puts back each one that was not needed."""
+        victims: list[Workload] = []
+        for victim in pool:
+            if self.rules.may_evict([*victims, victim]):
+                victims.append(victim)
+                if self.fits(allocations_of(victims)):
+                    break
+        else:
+            return None
+        for victim in reversed(victims[:-1]):
+            if self.fits(allocations_of(other for other in victims if other is not victim)):
+                victims.remove(victim)
+        return victims

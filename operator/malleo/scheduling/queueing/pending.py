@@ -1,117 +1,232 @@
-"""Keeps the agenda true, and finds whom the changes since the last plan can affect."""
+"""The planner's queues: which workloads want capacity, and which could give some up."""
 
 import math
+from bisect import bisect_left, insort
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import replace
 
-from malleo.scheduling.cycle.blame import blames
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo
+from malleo.scheduling.model.podsets import PodSet
+from malleo.scheduling.model.reasons import Reason
+from malleo.scheduling.model.selectors import Toleration
 from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.placement.node_table import NodeTable
 from malleo.scheduling.policies.interface import Policy
-from malleo.scheduling.queueing.workload_queue import Rank, WorkloadQueue
+from malleo.scheduling.queueing.capacity_bounds import CapacityBounds
+from malleo.scheduling.queueing.reservations import Reservations
+from malleo.scheduling.queueing.retries import Need, Retries
+from malleo.scheduling.queueing.timers import Timers
+from malleo.scheduling.queueing.work_set import WorkSet
+from malleo.scheduling.queueing.workload_queue import WorkloadQueue
+from malleo.scheduling.state.changes import NodeChanged, WorkloadRemoved
 from malleo.scheduling.state.ledger import Ledger
 
+FEW = 64
+"""With no more groups in a queue and no more possible victims, a cycle tries every group."""
 
-@dataclass(frozen=True, slots=True)
-class WorkSet:
-    """What one plan has to look at."""
-
-    singled_out: list[Workload]
-    """Those that have changed or need care, by rank."""
-    waiting: WorkloadQueue
-    growing: WorkloadQueue
-    whole: bool
-    """Whether those are the whole lines."""
+Ending = tuple[float, str, str, Workload]
+"""When a workload is expected to end, its name and UID to break ties, and the workload."""
 
 
-def take_docket(ledger: Ledger, now: float, policy: Policy) -> WorkSet:
-    agenda = ledger.agenda
-    _write_off_overdue_seats(ledger, now)
-    changed, ledger.changed = ledger.changed, set()
-    changed.update(ledger.workloads[uid] for uid in agenda.take_alarms(now))
-    whole = ledger.room_changed or bool(agenda.expectant)
-    for workload in changed:
-        file(ledger, workload, now, policy)
-        can_shrink = workload.has_surplus and workload.gap_end <= now
-        whole = whole or can_shrink or workload.may_be_evicted or workload in agenda.guarded
-    if ledger.cluster.queues.defined:  # any pod or gap can tip a share or a guarantee
-        whole = whole or bool(changed) or ledger.pods_arrived
-    if ledger.pods_arrived:
-        changed |= agenda.sociable
-    if whole:
-        changed |= agenda.expectant | agenda.depleted
-    ledger.room_changed = ledger.pods_arrived = False
-    agenda.expectant.clear()
-    ranked = sorted(changed, key=lambda w: (-w.demand.priority, policy.rank(w), w.name, w.uid))
-    if whole:
-        return WorkSet(ranked, agenda.waiting, agenda.growing, whole)
-    return WorkSet(ranked, agenda.waiting.only(ranked), agenda.growing.only(ranked), whole)
+class SchedulingQueues:
+    def __init__(self, ledger: Ledger, table: NodeTable, policy: Policy) -> None:
+        self.work = WorkSet(ledger)
+        self.timers = Timers()
+        self.pending = WorkloadQueue()
+        """Workloads that lack pods, optional ones included."""
+        self.starving = WorkloadQueue()
+        """Pending workloads that have waited long enough for a reservation, by age."""
+        self.growing = WorkloadQueue()
+        """Workloads that are below their maximum and past their cooldown."""
+        self.victim_candidates = WorkloadQueue()
+        self.endings: list[Ending] = []
+        """The workloads that have allocations, by when they were last expected to end."""
+        self.depleted: set[Workload] = set()
+        """Pending workloads that lack pods which they once had."""
+        self.nominated: set[Workload] = set()
+        """Workloads that count on capacity which other pods have yet to leave."""
+        self.retry_on_pod_added: set[Workload] = set()
+        """Workloads with required pod affinity or spread. A new pod can make them schedulable,
+        whereas all others need a retry only when capacity is freed."""
+        self.unexplained: dict[Workload, None] = {}
+        """Workloads that have changed since their pending reason was last worked out."""
+        self.reasons_outdated_since = math.inf
+        self.sweep: list[Workload] = []
+        """The pending workloads whose reasons the sweep under way has yet to bring up to date."""
+        self.next_sweep_at = math.inf
+        self.reservations = Reservations()
+        self.retries = Retries(ledger.changes, CapacityBounds(ledger, table))
+        self._covered: dict[str, tuple[object, list[Workload]]] = {}
+        """The last answer of `within_guarantee` for each queue, and what it was based on."""
+        self._ledger, self._policy = ledger, policy
+        self._ending_of: dict[Workload, Ending] = {}
+        self._unindexed: set[Workload] = set()
+        ledger.changes.subscribe(WorkloadRemoved, lambda change: self.remove(change.workload))
+        ledger.changes.subscribe(NodeChanged, lambda _: self.reservations.forecasts.clear())
+        self.work.requeue(ledger.workloads.values())
+
+    @property
+    def are_long(self) -> bool:
+        lengths = len(self.pending.groups), len(self.growing.groups), len(self.victim_candidates)
+        return max(lengths) > FEW
+
+    def update(self, workload: Workload, now: float) -> None:
+        """Puts the workload in the queues where it belongs, until it changes or a timer is due."""
+        self._ledger.refresh_estimate(workload, now)
+        spec, policy, active = workload.spec, self._policy, workload.evicted_for is None
+        rank = policy.rank(workload)
+        lacks = active and workload.lacks_pods
+        cooling = workload.resizable and workload.cooldown_end > now
+        grows = workload.resizable and not cooling and not lacks and workload.size < spec.maximum
+        starves_at = self._starves_at(workload) if lacks else math.inf
+
+        if lacks:
+            self.pending.put(workload, rank, key := equivalence_key(workload))
+        elif active and spec.optional and (optional := workload.missing_optional()):
+            self.pending.put(workload, policy.rank(one_pod_of(workload, optional[0][0])), workload)
+        else:
+            self.pending.discard(workload)
+        if starves_at <= now:
+            self.starving.put(workload, (workload.submitted,), key)
+        else:
+            self.starving.discard(workload)
+        if grows:
+            self.growing.put(workload, rank, _growth_key(workload))
+        else:
+            self.growing.discard(workload)
+        if workload.may_be_evicted or (spec.elastic and workload.size > spec.minimum):
+            self.victim_candidates.put(workload, rank)
+        else:
+            self.victim_candidates.discard(workload)
+
+        self.update_ending(workload, now)
+        _mark(self.depleted, workload, lacks and workload.is_depleted)
+        wants_pods = grows or workload in self.pending
+        _mark(self.retry_on_pod_added, workload, wants_pods and spec.awaits_pods)
+        self.reservations.forecasts.pop(workload, None)
+        if not lacks:
+            self.reservations.since.pop(workload, None)
+        self._note_change(workload)
+        for when in (starves_at, policy.review_at(workload, now)):
+            if now < when < math.inf:
+                self.timers.set(workload, when)
+        if cooling:
+            self.timers.set(workload, workload.cooldown_end)
+
+    def update_ending(self, workload: Workload, now: float) -> None:
+        self._drop_ending(workload)
+        if workload.allocations:
+            end = now + workload.progress_at(now).remaining(workload.estimate, now)
+            self._ending_of[workload] = ending = end, workload.name, workload.uid, workload
+            insort(self.endings, ending)
+
+    def remove(self, workload: Workload) -> None:
+        if workload in self.nominated or workload in self.reservations.since:
+            self.work.retry_all()
+        for queue in (self.pending, self.starving, self.growing, self.victim_candidates):
+            queue.discard(workload)
+        for members in (self.depleted, self.nominated, self.retry_on_pod_added):
+            members.discard(workload)
+        self.reservations.since.pop(workload, None)
+        self.reservations.forecasts.pop(workload, None)
+        self.unexplained.pop(workload, None)
+        self.timers.cancel(workload)
+        self._drop_ending(workload)
+        self._note_change(workload)
+        self._unindexed.discard(workload)
+        self.retries.put(workload, None)
+        self.retries.bounds.set_takeable(workload, {})
+
+    def retry_soon(self, workload: Workload) -> None:
+        """The next shortlist has the workload, whatever it was refused before."""
+        self._unindexed.add(workload)
+
+    def index(self, now: float) -> None:
+        """Brings `retries` up to date, which only cycles with long queues need."""
+        while self._unindexed:
+            workload = self._unindexed.pop()
+            self.retries.put(workload, self._need(workload))
+            self.retries.bounds.set_takeable(workload, _takeable(workload, now))
+
+    def within_guarantee(self, name: str) -> list[Workload]:
+        """The queue's pending workloads whose minimum its guarantee covers."""
+        own = self._ledger.cluster.queues[name]
+        basis, found = self._covered.get(name, (None, []))
+        if basis != (own.queue, own.used):
+            entries = (e for level in self.pending.levels.values() for e in level.get(name, ()))
+            waiting = (entry.workload for entry in entries if not entry.workload.allocations)
+            found = [w for w in waiting if own.queue.covers(own.used, w.spec.minimum_usage)]
+            self._covered[name] = (own.queue, dict(own.used)), found
+        return found
+
+    def _note_change(self, workload: Workload) -> None:
+        self._unindexed.add(workload)
+        self._covered.pop(workload.spec.queue, None)
+
+    def _starves_at(self, workload: Workload) -> float:
+        never_fits = workload.pending and workload.pending.reason is Reason.NEVER_FITS
+        if workload.size or never_fits or self._policy.reservations is None:
+            return math.inf
+        return workload.submitted + self._policy.reservations.patience
+
+    def _need(self, workload: Workload) -> Need | None:
+        spec = workload.spec
+        if workload in self.growing:
+            return Need(spec.scalable, spec.size_above(workload.size) - workload.size, grows=True)
+        if workload not in self.pending:
+            return None
+        if request := workload.missing(workload.required_size):
+            pod_set, pods = max(reversed(request), key=lambda each: len(each[1]))
+            return Need(pod_set, len(pods), grows=False)
+        sets = [pod_set for pod_set, _ in workload.missing_optional()] or [spec.scalable]
+        return Need(sets[0] if len(sets) == 1 else _any_pod(sets[0]), 1, grows=False)
+
+    def _drop_ending(self, workload: Workload) -> None:
+        if ending := self._ending_of.pop(workload, None):
+            del self.endings[bisect_left(self.endings, ending)]
 
 
-@blames
-def file(ledger: Ledger, workload: Workload, now: float, policy: Policy) -> None:
-    """Puts it in the lines that it belongs in, until it changes or its alarm rings."""
-    agenda, demand = ledger.agenda, workload.demand
-    if workload.target and workload.progress.started_at is None:
-        workload.progress.start(now)
-    if not workload.target or workload.estimate is None or demand.estimate is not None:
-        workload.estimate = ledger.history.estimate(demand)
-    rank = policy.rank(workload)
-    waits = workload.evicted_for is None and workload.lacks_members
-    resting = workload.resizable and workload.gap_end > now
-    grows = workload.resizable and not resting and not waits and workload.target < demand.maximum
-    if not waits:
-        agenda.guarded.pop(workload, None)
-    agenda.forecasts.pop(workload, None)
-
-    alike = likeness(workload) if waits else None
-    _file_if(waits, agenda.waiting, workload, rank, alike)
-    _file_if(grows, agenda.growing, workload, rank, _growth_likeness(workload) if grows else None)
-    yields = workload.may_be_evicted or (demand.elastic and workload.target > demand.minimum)
-    _file_if(yields, agenda.yielding, workload, rank, None)
-    if workload.seats:
-        agenda.file_running(workload, now)
-    else:
-        agenda.running.drop(workload)
-    _mark(agenda.depleted, workload, waits and workload.is_depleted)
-    sociable = (waits or grows) and any(shape.needs_company for shape in demand.shapes)
-    _mark(agenda.sociable, workload, sociable)
-
-    starves_at = math.inf
-    if policy.guard and waits and not workload.target:
-        starves_at = workload.submitted + policy.guard.patience
-    _file_if(starves_at <= now, agenda.starving, workload, (workload.submitted,), alike)
-    for when in (starves_at, workload.gap_end if resting else now, policy.review_at(workload, now)):
-        if when > now:
-            agenda.set_alarm(workload, when)
+def equivalence_key(workload: Workload) -> Hashable:
+    """Pending workloads of one queue and priority that share this key get the same answer."""
+    spec = workload.spec
+    return (
+        workload
+        if workload.size or spec.restarting or spec.depends_on_pods
+        else spec.equivalence_key
+    )
 
 
-def likeness(workload: Workload) -> Hashable:
-    """Waiting workloads with the same one get the same answer."""
-    alone = workload.target or workload.demand.replaces or workload.demand.minds_neighbours
-    return workload.uid if alone else workload.demand.likeness
+def one_pod_of(workload: Workload, optional: PodSet) -> Workload:
+    """A stand-in for ranking and explaining: a new workload that is one of the optional pods."""
+    sets = (replace(optional, counts=(1,)),)
+    spec = replace(workload.spec, pod_sets=sets, optional=(), may_preempt=False)
+    return Workload(
+        workload.uid, workload.name, workload.submitted, spec, estimate=workload.estimate
+    )
 
 
-def _growth_likeness(workload: Workload) -> Hashable:
-    demand = workload.demand
-    confined = demand.minds_neighbours or (demand.topology and demand.topology.required)
-    return workload.uid if confined else (demand.worker.likeness, demand.may_displace)
+def _any_pod(like: PodSet) -> PodSet:
+    """A pod that fits wherever any pod does, so its bound rises whenever a pod leaves."""
+    pod = PodInfo(like.template.pod.namespace, {"pods": 1})
+    return PodSet(like.name, PodTemplateInfo(pod, tolerations=(Toleration(),)), (1,))
 
 
-def _file_if(
-    belongs: bool, line: WorkloadQueue, workload: Workload, rank: Rank, key: Hashable
-) -> None:
-    if belongs:
-        line.file(workload, rank, key)
-    else:
-        line.drop(workload)
+def _growth_key(workload: Workload) -> Hashable:
+    spec = workload.spec
+    confined = spec.depends_on_pods or (spec.topology and spec.topology.required)
+    return workload if confined else (spec.scalable.template.equivalence_key, spec.may_preempt)
+
+
+def _takeable(workload: Workload, now: float) -> dict[Allocation, int]:
+    """Each allocation that could be taken now, with the lowest priority that could take it."""
+    spec, found = workload.spec, {}
+    if workload.may_be_evicted:
+        found = dict.fromkeys(workload.allocations.values(), spec.priority + 1)
+    if workload.has_surplus and workload.cooldown_end <= now:
+        found |= dict.fromkeys(workload.allocations_above(spec.minimum), spec.priority)
+    return found
 
 
 def _mark(members: set[Workload], workload: Workload, belongs: bool) -> None:
     (members.add if belongs else members.discard)(workload)
-
-
-def _write_off_overdue_seats(ledger: Ledger, now: float) -> None:
-    """Nobody waits for good on a pod that does not go."""
-    if overdue := [s for s in ledger.leaving if s.leaves_by is not None and s.leaves_by <= now]:
-        ledger.leaving.difference_update(overdue)
-        ledger.room_changed = True

@@ -1,12 +1,10 @@
-"""Workloads that are kept in order between plans, with those that are alike side by side.
-
-What is refused to one of a group is refused to all, so a plan costs by the group and not by the
-workload.
-"""
+"""Workloads that are kept in order between cycles, by priority, queue and rank."""
 
 import heapq
+import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from malleo.scheduling.model.workload import Workload
@@ -19,87 +17,93 @@ class Entry(NamedTuple):
     name: str
     uid: str
     workload: Workload
-
-
-Group = list[Entry]
+    group: tuple[int, str, Hashable]
+    """The priority, the queue, and a key. What is refused to one of a group is refused to all."""
 
 
 class WorkloadQueue:
     def __init__(self) -> None:
-        self.levels: dict[int, dict[Hashable, Group]] = {}
-        """By priority. A group's members are also of one queue."""
-        self._filed: dict[Workload, tuple[int, Hashable, Entry]] = {}
+        self.levels: dict[int, dict[str, list[Entry]]] = {}
+        """By priority and queue, in order of rank."""
+        self.entries: dict[Workload, Entry] = {}
+        self.groups: Counter[Hashable] = Counter()
 
     def __len__(self) -> int:
-        return len(self._filed)
+        return len(self.entries)
 
     def __iter__(self) -> Iterator[Workload]:
-        return iter(self._filed)
+        return iter(self.entries)
 
     def __contains__(self, workload: Workload) -> bool:
-        return workload in self._filed
+        return workload in self.entries
 
-    def file(self, workload: Workload, rank: Rank, likeness: Hashable = None) -> None:
-        priority, key = workload.demand.priority, (workload.demand.queue, likeness)
-        entry = Entry(rank, workload.name, workload.uid, workload)
-        if self._filed.get(workload) != (priority, key, entry):
-            self.drop(workload)
-            self._filed[workload] = priority, key, entry
-            insort(self.levels.setdefault(priority, {}).setdefault(key, []), entry)
+    def put(self, workload: Workload, rank: Rank, key: Hashable = None) -> None:
+        group = workload.spec.priority, workload.spec.queue, key
+        self.insert(Entry(rank, workload.name, workload.uid, workload, group))
 
-    def drop(self, workload: Workload) -> None:
-        if (filed := self._filed.pop(workload, None)) is None:
+    def insert(self, entry: Entry) -> None:
+        if self.entries.get(entry.workload) != entry:
+            self.discard(entry.workload)
+            self.entries[entry.workload] = entry
+            self.groups[entry.group] += 1
+            insort(self.levels.setdefault(entry.group[0], {}).setdefault(entry.group[1], []), entry)
+
+    def discard(self, workload: Workload) -> None:
+        if (entry := self.entries.pop(workload, None)) is None:
             return
-        priority, key, entry = filed
+        priority, queue, _ = entry.group
         level = self.levels[priority]
-        del level[key][bisect_left(level[key], entry)]
-        if not level[key]:
-            del level[key]
+        del level[queue][bisect_left(level[queue], entry)]
+        self.groups[entry.group] -= 1
+        if not self.groups[entry.group]:
+            self.groups.pop(entry.group)
+        if not level[queue]:
+            del level[queue]
         if not level:
             del self.levels[priority]
 
-    def only(self, workloads: Iterable[Workload]) -> "WorkloadQueue":
+    def subset(self, workloads: Iterable[Workload]) -> "WorkloadQueue":
         part = WorkloadQueue()
-        for workload in workloads:
-            if filed := self._filed.get(workload):
-                part.file(workload, filed[2].rank, filed[1])
+        for entry in filter(None, map(self.entries.get, workloads)):
+            part.insert(entry)
         return part
 
-    def at(self, priority: int) -> Iterable[Group]:
-        return self.levels.get(priority, {}).values()
 
-    def groups(self) -> Iterator[Group]:
-        return (group for level in self.levels.values() for group in level.values())
+def merged(runs: Sequence[Iterable[Entry]]) -> Iterable[Entry]:
+    return runs[0] if len(runs) == 1 else heapq.merge(*runs, key=lambda entry: entry[:3])
+
+
+def first_of_each_group(entries: Iterable[Entry], most: int) -> Iterator[Entry]:
+    seen: dict[Hashable, int] = {}
+    for entry in entries:
+        count = seen[entry.group] = seen.get(entry.group, 0) + 1
+        if count <= most:
+            yield entry
 
 
 class Cursor:
-    """Goes through groups by rank. They must not change meanwhile."""
+    """Walks through entries, and skips the ones that a refusal has ruled out."""
 
-    def __init__(self, groups: Iterable[Group] = ()) -> None:
-        self._heap = [(group[0], 0, group) for group in groups]
-        heapq.heapify(self._heap)
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._entries = iter(entries)
+        self._ceilings: dict[Hashable, float] = {}
+        self._head: Entry | None = None
 
-    def __bool__(self) -> bool:
-        return bool(self._heap)
+    def peek(self) -> Entry | None:
+        if self._head is None:
+            self._head = next(filter(self._is_worth_trying, self._entries), None)
+        return self._head
 
-    @classmethod
-    def by_queue(cls, groups: Iterable[Group]) -> dict[str, "Cursor"]:
-        queues: dict[str, list[Group]] = {}
-        for group in groups:
-            queues.setdefault(group[0].workload.demand.queue, []).append(group)
-        return {queue: cls(own) for queue, own in queues.items()}
+    def advance(self) -> None:
+        if self._head and self._ceilings:
+            self._ceilings.pop(self._head.group, None)
+        self._head = None
 
-    @property
-    def head(self) -> Workload:
-        return self._heap[0][0].workload
+    def skip_group(self, unless_shorter_than: float = -math.inf) -> None:
+        """Also skips the later entries of the head's group, unless one has a lower estimate."""
+        assert self._head is not None
+        self._ceilings[self._head.group], self._head = unless_shorter_than, None
 
-    def advance(self, hopeful: Callable[[Workload], bool] | None = None) -> None:
-        """Past the head, and past those next in its group that are not hopeful."""
-        _, position, group = heapq.heappop(self._heap)
-        for later in range(position + 1, len(group)):
-            if hopeful is None or hopeful(group[later].workload):
-                heapq.heappush(self._heap, (group[later], later, group))
-                return
-
-    def skip_group(self) -> None:
-        heapq.heappop(self._heap)
+    def _is_worth_trying(self, entry: Entry) -> bool:
+        ceiling, estimate = self._ceilings.get(entry.group), entry.workload.estimate
+        return ceiling is None or (estimate is not None and estimate < ceiling)

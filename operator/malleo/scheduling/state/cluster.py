@@ -1,295 +1,173 @@
-"""Nodes, and the seats that are taken on them.
+"""The nodes, and everything that is allocated on them.
 
-A seat is the room of one pod. Every seat in the cluster counts in full, whatever its state:
-
-    promised ──► assumed ──► confirmed ──► leaving ──► (removed)
-    held for a   planned; no   its pod      shrunk away or terminating;
-    workload     pod is seen   exists       expected to be gone by `leaves_by`
-
-So promised room is safe from newcomers, and a terminating pod holds its room. To see the cluster as
-it will be, a transaction lifts the leaving seats.
+Only the ledger makes lasting changes here. The planner adds and removes allocations in a `trial`,
+to see the cluster as it would be.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import groupby
-from operator import attrgetter
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from malleo.scheduling.fairshare.tree import NO_QUEUE, QueueTree
-from malleo.scheduling.model.devices import HOLDER, WHOLE, Device, DeviceAccount, GpuFraction, Label
-from malleo.scheduling.model.pods import Amounts, HostPort, PodInfo
-from malleo.scheduling.model.selectors import Labels, Taint
-from malleo.scheduling.state.gpu_demand import Mix
+from malleo.scheduling.devices.allocator import DeviceAllocator
+from malleo.scheduling.devices.shared_gpu import SharedGpus
+from malleo.scheduling.fairshare.tree import QueueTree
+from malleo.scheduling.model.devices import GPU, WHOLE, WHOLE_GPU, Device
+from malleo.scheduling.model.nodes import Allocation, Node, NodeAccount, batches_of
+from malleo.scheduling.model.podsets import NO_QUEUE
+from malleo.scheduling.model.resources import Amounts, as_queue_usage
+from malleo.scheduling.model.selectors import Labels
+from malleo.scheduling.state.changes import AllocationsChanged, Changes, NodeChanged
+from malleo.scheduling.state.gpu_demand import GpuDemand
 from malleo.scheduling.state.resource_quotas import QuotaAccount
+from malleo.scheduling.state.transaction import Transaction, UndoLog
 
-if TYPE_CHECKING:
-    from malleo.scheduling.placement.node_index import FeasibleNodes
-
-
-@dataclass(frozen=True, slots=True)
-class Node:
-    name: str
-    allocatable: Amounts
-    labels: Labels = field(default_factory=dict)
-    taints: tuple[Taint, ...] = ()
-    """Those that forbid scheduling, a cordon included."""
-    ready: bool = True
-    devices: tuple[Device, ...] = ()
-    agent_silent: bool = False
-    soft_taints: tuple[Taint, ...] = ()
-    cost: float = 0
-    going: bool = False
-    """Whether a taint says that it is about to be taken away."""
-    barred: bool = False
-    """Whether another controller has the better claim to it."""
-
-
-@dataclass(eq=False, slots=True)
-class Allocation:
-    footprint: PodInfo
-    node: str | None
-    """None for a pod that waits for another scheduler. It uses only its quota."""
-    owner: str | None = None
-    """The UID of the workload that holds it."""
-    pod: str | None = None
-    queue: str | None = None
-    """None for a pod that is neither a workload's nor in a namespace that is bound to a queue."""
-    firm: bool = True
-    """Whether its room cannot be taken back by shrinking or evicting."""
-    promised: bool = False
-    terminating: bool = False
-    leaves_by: float | None = None
-    device: str | None = None
-    """The GPU that its share is on."""
-    holds: str | None = None
-    """The GPU that it keeps for others' shares: see `holders`."""
-
-
-_ALIKE = attrgetter("footprint", "node", "queue", "firm", "device", "holds")
-
-
-def runs_of(seats: Sequence[Allocation]) -> Iterable[Sequence[Allocation]]:
-    """Neighbours that count the same, and so can be charged in one step."""
-    return (seats,) if len(seats) == 1 else (list(run) for _, run in groupby(seats, _ALIKE))
-
-
-def _is_near(old: Amounts, new: Amounts | None) -> bool:
-    return new is not None and all(abs(new[name] - n) <= n / 10 for name, n in old.items())
-
-
-class NodeAccount:
-    def __init__(self) -> None:
-        self.used: defaultdict[str, int] = defaultdict(int)
-        self.ports: dict[int, Counter[HostPort]] = {}
-        """By number."""
-        self.seats: set[Allocation] = set()
-        self.shared: dict[str, DeviceAccount] = {}
-        """The GPUs that have a share."""
-        self.holders: dict[str, Allocation] = {}
-        self.needs_holders = False
-
-    def require_holders(self, needed: bool) -> None:
-        self._charge_holders((needed - self.needs_holders) * len(self.shared))
-        self.needs_holders = needed
-
-    def charge_ports(self, ports: Iterable[HostPort], times: int) -> None:
-        for port in ports:
-            users = self.ports.setdefault(port.port, Counter())
-            users[port] += times
-            if not users[port]:
-                del users[port]
-            if not users:
-                del self.ports[port.port]
-
-    def charge_share(self, device: str, share: GpuFraction, times: int) -> None:
-        before = len(self.shared)
-        use = self.shared.get(device) or self.shared.setdefault(device, DeviceAccount())
-        use.charge(share, times)
-        if not use.time:
-            del self.shared[device]
-        self._charge_holders((len(self.shared) - before) * self.needs_holders)
-
-    def _charge_holders(self, count: int) -> None:
-        for resource, amount in HOLDER.items() if count else ():
-            self.used[resource] += amount * count
+Freed = Mapping[str, Amounts]
+"""Capacity that would come free, by node."""
 
 
 class Cluster:
     def __init__(self) -> None:
+        self.changes = Changes()
+        self.undo = UndoLog()
         self.nodes: dict[str, Node] = {}
         self.namespaces: dict[str, Labels] = {}
-        # Apart from `nodes`, as pods can be seen before their node and outlive it.
+        # Accounts are apart from nodes, since a pod can be seen before its node and outlive it.
         self.accounts: defaultdict[str, NodeAccount] = defaultdict(NodeAccount)
+        self.allocations: set[Allocation] = set()
         self.quotas: defaultdict[str, QuotaAccount] = defaultdict(QuotaAccount)
         self.queues = QueueTree()
-        self.seats: set[Allocation] = set()
-        self.repellent: set[Allocation] = set()
-        """The seats with a required anti-affinity."""
-        self.shares: set[Allocation] = set()
-        self.holders: set[Allocation] = set()
-        self.affinities: dict[Label, Counter[tuple[str, str]]] = {}
-        """The node and GPU of each label's shares. Only outsiders can make that more than one."""
-        self.shunned: set[str] = set()
-        """The nodes on which a holder has lately failed to start."""
-        self.mix = Mix()
-        self.usage: Mapping[str, Amounts] = {}
+        self.gpus = SharedGpus(self.accounts)
+        self.allocators: dict[str | None, DeviceAllocator] = {GPU: self.gpus}
+        """By `PodInfo.device_kind`."""
+        self.gpu_demand = GpuDemand()
+        self.load: Mapping[str, Amounts] = {}
         """What is really in use, on the nodes that have a fresh reading."""
-        self.dearest = 0.0
-        self.used: defaultdict[str, int] = defaultdict(int)
-        """By the pods on all nodes."""
-        self.rooms: dict[Hashable, FeasibleNodes] = {}
-        self.version = 0
-        self._by_label: dict[str, dict[str | None, list[str]]] = {}
-        self._touched: dict[str, int] = {}
-        """The version at which each node last changed, rising."""
+        self.max_cost = 0.0
+        self._costs: Counter[float] = Counter()
 
-    def touch(self, node: str) -> None:
-        """Call it for whatever may change which pods fit the node, or how well."""
-        self.version += 1
-        self._touched.pop(node, None)
-        self._touched[node] = self.version
+    def trial(self) -> Transaction:
+        return Transaction(self.undo, trial=True)
 
-    def set_usage(self, usage: Mapping[str, Amounts]) -> None:
-        """Small changes are ignored, since each one has its node scored again."""
-        kept = {name: old for name, old in self.usage.items() if _is_near(old, usage.get(name))}
-        for name in (self.usage.keys() | usage.keys()) - kept.keys():
-            self.touch(name)
-        self.usage = {**usage, **kept}
+    def set_node(self, name: str, node: Node | None) -> None:
+        old = self.nodes.pop(name, None)
+        self.queues.change_capacity(
+            old.allocatable if old else {}, node.allocatable if node else {}
+        )
+        if old:
+            self._costs -= {abs(old.cost): 1}
+        if node:
+            self.nodes[name] = node
+            self._costs[abs(node.cost)] += 1
+            # A device plugin that is restarting advertises 0 GPUs, but is still there.
+            self.gpus.set_plugin(name, WHOLE_GPU in node.allocatable)
+        else:
+            self._drop_unused_account(name)
+        self.max_cost = max(self._costs, default=0)
+        self.changes.emit(NodeChanged(name, old, node))
 
-    def restate(self, seat: Allocation) -> None:
-        """It has begun or ceased to be promised or leaving, which matters on a shared GPU."""
-        if seat.node and seat.device:
-            self.touch(seat.node)
+    def add(self, allocations: Iterable[Allocation]) -> None:
+        if batches := batches_of(allocations):
+            self._count(batches, True)
+            self.undo.record(self._count, batches, False)
 
-    def touched_since(self, version: int) -> Iterator[str]:
-        for node, latest in reversed(self._touched.items()):
-            if latest <= version:
-                return
-            yield node
+    def remove(self, allocations: Iterable[Allocation]) -> None:
+        """Skips allocations that do not count: a victim's pod may be leaving anyway."""
+        if batches := batches_of(self.present(allocations)):
+            self._count(batches, False)
+            self.undo.record(self._count, batches, True)
 
-    def nodes_by(self, key: str) -> Mapping[str | None, Sequence[str]]:
-        if (found := self._by_label.get(key)) is None:
-            found = {}
-            for node in self.nodes.values():
-                found.setdefault(node.labels.get(key), []).append(node.name)
-            if len(found) > 1:  # users choose the keys, so only real ones are kept
-                self._by_label[key] = found
-        return found
+    def update(self, allocations: Sequence[Allocation], **fields: Any) -> None:
+        """Changes fields that decide how the allocations count."""
+        self.remove(allocations)
+        self.annotate(allocations, **fields)
+        self.add(allocations)
 
-    def set_node(self, node: Node) -> None:
-        self.nodes[node.name] = node
-        self._by_label.clear()
-        self.touch(node.name)
+    def annotate(self, allocations: Iterable[Allocation], **fields: Any) -> None:
+        """Changes fields that no account depends on."""
+        for allocation in allocations:
+            for name, value in fields.items():
+                self.undo.record(setattr, allocation, name, getattr(allocation, name))
+                setattr(allocation, name, value)
 
-    def remove_node(self, name: str) -> None:
-        self._by_label.clear()
-        self.nodes.pop(name, None)
-        self._drop_unused_account(name)
-        self.touch(name)
-        if len(self._touched) > 2 * len(self.nodes):  # most of those names are gone for good
-            self._touched.clear()
-            self.rooms.clear()
+    def present(self, allocations: Iterable[Allocation]) -> Iterable[Allocation]:
+        """The allocations that count here, once each."""
+        return filter(self.allocations.__contains__, dict.fromkeys(allocations))
 
-    def add(self, *seats: Allocation) -> None:
-        self.seats.update(seats)
-        for run in runs_of(seats):
-            seat = run[0]
-            self._charge(seat, len(run))
-            if seat.node is None:
+    def free(self, node: Node, resource: str) -> int:
+        return self.accounts[node.name].free(node, resource)
+
+    def freed_by(self, allocations: Iterable[Allocation]) -> Freed:
+        """An upper bound, since each pod with a device is taken to be the last one on it."""
+        freed: dict[str, dict[str, int]] = {}
+        for each in self.present(allocations):
+            if each.node is None or each.holds:
                 continue
-            account = self.accounts[seat.node]
-            account.seats.update(run)
-            account.charge_ports(seat.footprint.ports, len(run))
-            if seat.footprint.anti_affinity:
-                self.repellent.update(run)
-            if seat.device:
-                self.shares.update(run)
-            if seat.holds:
-                account.holders[seat.holds] = seat
-                self.holders.add(seat)
+            amounts = freed.get(each.node) or freed.setdefault(each.node, defaultdict(int))
+            for resource, amount in each.info.requests.items():
+                amounts[resource] += amount
+            if each.device:
+                for resource, amount in self.allocators[each.info.device_kind].overhead.items():
+                    amounts[resource] += amount
+        return freed
 
-    def remove(self, *seats: Allocation) -> None:
-        assert self.seats.issuperset(seats)
-        self.seats.difference_update(seats)
-        for run in runs_of(seats):
-            seat = run[0]
-            self._charge(seat, -len(run))
-            if seat.node is None:
-                continue
-            account = self.accounts[seat.node]
-            account.seats.difference_update(run)
-            account.charge_ports(seat.footprint.ports, -len(run))
-            if seat.footprint.anti_affinity:
-                self.repellent.difference_update(run)
-            if seat.device:
-                self.shares.difference_update(run)
-            if seat.holds:
-                del account.holders[seat.holds]
-                self.holders.remove(seat)
-            self._drop_unused_account(seat.node)
-
-    @contextmanager
-    def changing(self, seat: Allocation) -> Iterator[None]:
-        self.remove(seat)
-        yield
-        self.add(seat)
-
-    def present(self, seats: Iterable[Allocation]) -> list[Allocation]:
-        """Those that count here, once each."""
-        return list(filter(self.seats.__contains__, dict.fromkeys(seats)))
-
-    def objection(self, seat: Allocation) -> str | None:
-        """Why a quota or a queue does not allow the seat, on any node."""
-        pod = seat.footprint
+    def objection(self, allocation: Allocation) -> str | None:
+        """Why a ResourceQuota or a queue does not allow the allocation, on any node."""
+        pod, usage = allocation.info, as_queue_usage(allocation.info.requests)
         return self.quotas[pod.namespace].objection(pod) or self.queues.objection(
-            seat.queue or NO_QUEUE, pod.requests, seat.firm
+            allocation.queue or NO_QUEUE, usage, {} if allocation.reclaimable else usage
         )
 
     def is_bounded(self, namespace: str, queue: str) -> bool:
-        """Whether a quota or a queue could object to anything there."""
-        return bool(self.quotas[namespace].quotas) or queue in self.queues.defined
+        """Whether a ResourceQuota or the queue could object to anything."""
+        return bool(self.quotas[namespace].quotas) or self.queues.is_bounded(queue)
 
     def is_overbooked(self, name: str) -> bool:
-        """By pods and planned seats. A promise counts on others' leaving."""
+        """Nominations do not count, since they wait for other pods to leave."""
         if (node := self.nodes.get(name)) is None:
             return True
         asked: Counter[str] = Counter()
         shared: Counter[str] = Counter()
-        for seat in (seat for seat in self.accounts[name].seats if not seat.promised):
-            asked.update(seat.footprint.requests)
-            if seat.device and seat.footprint.share:
-                shared[seat.device] += seat.footprint.share.time
-        return any(amount > node.allocatable.get(r, 0) for r, amount in asked.items()) or any(
-            time > WHOLE for time in shared.values()
-        )
+        for each in self.accounts[name].allocations:
+            if not each.is_nominated:
+                asked.update(each.info.requests)
+                if each.device and each.info.share:
+                    shared[each.device] += each.info.share.time
+        too_much = any(amount > node.allocatable.get(r, 0) for r, amount in asked.items())
+        return too_much or any(time > WHOLE for time in shared.values())
 
-    def free(self, node: Node, resource: str) -> int:
-        return node.allocatable.get(resource, 0) - self.accounts[node.name].used[resource]
+    def gpu_memory(self, allocation: Allocation) -> int:
+        """The bytes of its GPU that a share may use, or 0 if the GPU's size is not known."""
+        node, share = self.nodes.get(allocation.node or ""), allocation.info.share
+        devices = (each for each in (node.devices if node else ()) if each.id == allocation.device)
+        return share.memory_on(next(devices, Device(""))) if share else 0
+
+    def _count(self, batches: Sequence[Sequence[Allocation]], added: bool) -> None:
+        change = set.update if added else set.difference_update
+        for batch in batches:
+            first, times = batch[0], len(batch) if added else -len(batch)
+            pod = first.info
+            change(self.allocations, batch)
+            if pod.charges:
+                self.quotas[pod.namespace].charge(pod, times)
+            if first.node is None:
+                continue
+            account = self.accounts[first.node]
+            change(account.allocations, batch)
+            if pod.ports:
+                account.charge_ports(pod.ports, times)
+            if first.holds:  # the shares on its GPU are charged for a holder pod
+                self.gpus.count_holder(first, added)
+            else:
+                account.charge(pod.requests, times)
+                self.queues.charge(first.queue, pod.requests, first.reclaimable, times)
+            for each in batch if first.device else ():
+                allocator = self.allocators[pod.device_kind]
+                (allocator.charge if added else allocator.release)(each)
+            if not account.allocations:
+                self._drop_unused_account(first.node)
+        self.changes.emit(AllocationsChanged(batches, added, self.undo.trials > 0))
 
     def _drop_unused_account(self, node: str) -> None:
-        if node not in self.nodes and not self.accounts[node].seats:
+        if node not in self.nodes and not self.accounts[node].allocations:
             del self.accounts[node]
-
-    def _charge(self, seat: Allocation, times: int) -> None:
-        pod = seat.footprint
-        self.quotas[pod.namespace].charge(pod, times)
-        if seat.node is None:
-            return
-        self.touch(seat.node)
-        if seat.holds:
-            return
-        if seat.queue is not None:
-            self.queues.charge(seat.queue, pod.requests, seat.firm, times)
-        account = self.accounts[seat.node]
-        for resource, amount in pod.requests.items():
-            account.used[resource] += amount * times
-            self.used[resource] += amount * times
-        if pod.share and seat.device:
-            account.charge_share(seat.device, pod.share, times)
-            if label := pod.share.affinity:
-                homes = self.affinities.pop(label, Counter())
-                if homes := homes + Counter({(seat.node, seat.device): times}):
-                    self.affinities[label] = homes
+            self.gpus.nodes.pop(node, None)

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.selectors import Selector
-from malleo.scheduling.state.cluster import Allocation
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class DisruptionBudget:
     namespace: str
     name: str
     selector: Selector
@@ -19,6 +19,6 @@ class Budget:
         count = self._count(evicted)
         return count > 0 and count + self._count(leaving) > self.allowed
 
-    def _count(self, seats: Iterable[Allocation]) -> int:
-        pods = (seat.footprint for seat in seats if seat.pod is not None)
+    def _count(self, allocations: Iterable[Allocation]) -> int:
+        pods = (each.info for each in allocations if each.pod_uid is not None)
         return sum(p.namespace == self.namespace and self.selector.matches(p.labels) for p in pods)

@@ -1,15 +1,15 @@
-"""The GPU pods that this cluster typically sees, learned as they come."""
+"""The sizes of GPU pods that this cluster typically sees, learned as they are submitted."""
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from malleo.scheduling.model.devices import GPU, WHOLE, WHOLE_GPU
-from malleo.scheduling.model.pods import Amounts
+from malleo.scheduling.model.devices import GPU
+from malleo.scheduling.model.resources import Amounts, as_queue_usage
 
-MOST_TYPICAL = 32
-FIRST_LESSON = 8
-LONGEST_LESSON = 4096
+MOST_SIZES = 32
+FIRST_REFRESH = 8
+LONGEST_REFRESH = 4096
 
 
 class GpuPodSize(NamedTuple):
@@ -19,47 +19,46 @@ class GpuPodSize(NamedTuple):
     memory: int
 
     @classmethod
-    def of(cls, requests: Amounts) -> "GpuPodSize":
-        gpu = requests.get(GPU, 0) + WHOLE * requests.get(WHOLE_GPU, 0)
+    def of(cls, requests: Amounts) -> Self:
+        gpu = as_queue_usage(requests).get(GPU, 0)
         return cls(gpu, requests.get("cpu", 0), requests.get("memory", 0))
 
 
 @dataclass(frozen=True, eq=False)
-class Typical:
+class TypicalPods:
     by_gpu: tuple[tuple[int, tuple[tuple[int, int, float], ...]], ...]
-    """For each ask of GPU: the CPU and memory that go with it, and how often, from 0 to 1."""
+    """For each GPU request: the CPU and memory that go with it, and the fraction of such pods."""
     cpu_per_gpu: float
     memory_per_gpu: float
 
     @classmethod
-    def of(cls, counts: list[tuple[GpuPodSize, int]]) -> "Typical":
+    def of(cls, counts: list[tuple[GpuPodSize, int]]) -> Self:
         total = sum(count for _, count in counts)
         by_gpu: dict[int, list[tuple[int, int, float]]] = {}
         for pod, count in counts:
             by_gpu.setdefault(pod.gpu, []).append((pod.cpu, pod.memory, count / total))
         gpu, cpu, memory = (sum(pod[field] * n for pod, n in counts) for field in range(3))
-        asks = tuple((ask, tuple(beside)) for ask, beside in by_gpu.items())
-        return cls(asks, cpu / gpu, memory / gpu)
+        return cls(tuple((n, tuple(rest)) for n, rest in by_gpu.items()), cpu / gpu, memory / gpu)
 
 
-class Mix:
-    """Each lesson outdates every score, so lessons come ever more rarely."""
+class GpuDemand:
+    """Each refresh of `typical` outdates every node's score, so refreshes come ever more rarely."""
 
     def __init__(self) -> None:
-        self.typical: Typical | None = None
+        self.typical: TypicalPods | None = None
         self._seen: Counter[GpuPodSize] = Counter()
-        self._lesson = self._due_in = FIRST_LESSON
+        self._period = self._due_in = FIRST_REFRESH
 
-    def note(self, requests: Amounts) -> None:
-        if not (appetite := GpuPodSize.of(requests)).gpu:
+    def observe(self, requests: Amounts) -> None:
+        if not (size := GpuPodSize.of(requests)).gpu:
             return
-        self._seen[appetite] += 1
+        self._seen[size] += 1
         self._due_in -= 1
         if not self._due_in:
-            self._learn()
+            self._refresh()
 
-    def _learn(self) -> None:
-        self.typical = Typical.of(self._seen.most_common(MOST_TYPICAL))
-        if self._lesson == LONGEST_LESSON:  # old habits fade
-            self._seen = +Counter({appetite: n // 2 for appetite, n in self._seen.items()})
-        self._lesson = self._due_in = min(4 * self._lesson, LONGEST_LESSON)
+    def _refresh(self) -> None:
+        self.typical = TypicalPods.of(self._seen.most_common(MOST_SIZES))
+        if self._period == LONGEST_REFRESH:  # halving lets old observations fade
+            self._seen = +Counter({size: count // 2 for size, count in self._seen.items()})
+        self._period = self._due_in = min(4 * self._period, LONGEST_REFRESH)

@@ -1,83 +1,77 @@
-"""Shared GPUs beside a device plugin.
+"""A holder pod's life in the ledger.
 
-There the plugin chooses the GPU. So a share is first seated on an unnamed one, a holder pod
-requests a whole GPU and reports which it got, and the seats move to that.
+Where a device plugin chooses the GPU, a share is first assigned an unnamed one. A holder pod then
+requests a whole GPU and reports which it got, and the shares move to that GPU.
 
-    unnamed ──► held ──► dismissed, once its last share has gone
+    holds an unnamed GPU ──► holds a named GPU ──► dismissed, once the GPU's last share has gone
 
-While it holds, a holder's seat counts for nothing. The node is charged for one as long as the GPU
-has any share, so lifting them all in a transaction frees the whole GPU.
+A holder's own allocation counts for nothing while it holds a GPU. The node is charged for it
+through the shares, so removing all of them in a trial frees the whole GPU.
 """
 
+import math
+
 from malleo.scheduling.model.devices import is_unnamed
-from malleo.scheduling.state.cluster import Allocation
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.state.changes import CapacityFreed, NodeStateChanged
 from malleo.scheduling.state.ledger import Ledger
 
 LEAVING_SECONDS = 30
 
 
 def hold(ledger: Ledger, holder: Allocation, device: str) -> list[Allocation]:
-    """Notes what it holds, and returns the seats that have thereby got a named GPU."""
+    """Notes which GPU the holder has, and returns the shares that thereby got a named GPU."""
     cluster = ledger.cluster
     assert holder.node is not None
     if holder.leaves_by is not None or holder.holds == device:
         return []
-    if device in cluster.accounts[holder.node].holders:
-        dismiss(ledger, holder, float("inf"))
+    if device in cluster.gpus.nodes[holder.node].holders:
+        dismiss(ledger, holder, math.inf)
         return []
-    moved = seats_on(ledger, holder.node, holder.holds) if is_unnamed(holder.holds) else []
-    with cluster.changing(holder):
-        holder.holds = device
-    for seat in moved:
-        with cluster.changing(seat):
-            seat.device = device
-    ledger.room_changed = True
+    moved = cluster.gpus.shares_on(holder.node, holder.holds) if is_unnamed(holder.holds) else []
+    cluster.update([holder], holds=device)
+    cluster.update(moved, device=device)
+    ledger.changes.emit(CapacityFreed())
     return moved
 
 
 def dismiss(ledger: Ledger, holder: Allocation, leaves_by: float) -> None:
-    """From now on it is a pod like any other that is leaving."""
-    with ledger.cluster.changing(holder):
-        holder.holds = None
+    """From now on, the holder counts like any other pod that is leaving."""
+    ledger.cluster.update([holder], holds=None)
     if holder.leaves_by is None:
         ledger.expect_to_leave([holder], leaves_by)
 
 
 def dismiss_idle(ledger: Ledger, now: float) -> None:
-    for holder in list(ledger.cluster.holders):
-        assert holder.node is not None
-        idle = holder.holds not in ledger.cluster.accounts[holder.node].shared
-        if idle and ledger.governs(holder.node):
+    gpus = ledger.cluster.gpus
+    for holder in [
+        each for each in gpus.holders if not gpus.shares_on(each.node or "", each.holds)
+    ]:
+        if ledger.owns(holder.node or ""):
             dismiss(ledger, holder, now + LEAVING_SECONDS)
 
 
 def unheld(ledger: Ledger) -> dict[tuple[str, str], list[Allocation]]:
-    """By node and GPU, the shares that need a holder and have none. Promises can wait."""
-    found: dict[tuple[str, str], list[Allocation]] = {}
-    for seat in ledger.cluster.shares:
-        assert seat.node is not None and seat.device is not None
-        account = ledger.cluster.accounts[seat.node]
-        lacks = account.needs_holders and seat.device not in account.holders
-        if lacks and not seat.promised and ledger.governs(seat.node):
-            found.setdefault((seat.node, seat.device), []).append(seat)
-    return found
+    """The shares that need a holder and have none, by node and GPU. Nominations can wait."""
+    return {
+        (node, device): shares
+        for node, gpus in ledger.cluster.gpus.nodes.items()
+        for device, account in (gpus.shared.items() if gpus.has_plugin else ())
+        if device not in gpus.holders and ledger.owns(node)
+        if (shares := [each for each in account.allocations if not each.is_nominated])
+    }
 
 
-def seats_on(ledger: Ledger, node: str, device: str | None) -> list[Allocation]:
-    return [
-        seat for seat in ledger.cluster.accounts[node].seats if device and seat.device == device
-    ]
+def release_shares(ledger: Ledger, shares: list[Allocation]) -> None:
+    """Takes back allocations that have no pod yet. The next cycle places those pods again."""
+    for share in shares:
+        if workload := ledger.workloads.get(share.owner or ""):
+            pods = [pod for pod, each in workload.allocations.items() if each is share]
+            ledger.release(workload, pods, None)
 
 
-def unseat(ledger: Ledger, seats: list[Allocation]) -> None:
-    """Takes back seats that have no pod yet. The next plan finds their workloads others."""
-    for seat in seats:
-        if not seat.promised and (workload := ledger.workloads.get(seat.owner or "")):
-            (member,) = (member for member, own in workload.seats.items() if own is seat)
-            ledger.release(workload, member, None)
-
-
-def shun(ledger: Ledger, node: str, shunned: bool) -> None:
-    (ledger.cluster.shunned.add if shunned else ledger.cluster.shunned.discard)(node)
-    ledger.cluster.touch(node)
-    ledger.room_changed = True
+def back_off(ledger: Ledger, node: str, backed_off: bool) -> None:
+    """While a node is backed off, no share goes to a GPU of it that would need a new holder."""
+    ledger.cluster.gpus.nodes[node].backed_off = backed_off
+    ledger.changes.emit(NodeStateChanged(node))
+    ledger.changes.emit(CapacityFreed())

@@ -1,44 +1,52 @@
-"""Changes to the cluster that can be taken back."""
+"""Changes that can be taken back."""
 
-from collections.abc import Iterable, Sequence
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
-from malleo.scheduling.state.cluster import Allocation, Cluster
+
+class UndoLog:
+    """How to reverse each change since the outermost open transaction began."""
+
+    def __init__(self) -> None:
+        self.steps: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
+        self.depth = 0
+        self.trials = 0
+
+    def record(self, undo: Callable[..., object], *arguments: Any) -> None:
+        """`undo` must not record anything itself."""
+        if self.depth:
+            self.steps.append((undo, arguments))
 
 
 class Transaction:
-    """Changes the cluster in place, and undoes that at the end of the block unless committed.
+    """Rolls back every recorded change at the end of its block, unless it was committed.
 
-    Transactions nest, but only the outermost may commit.
+    Transactions nest. What an inner one commits is still rolled back with the outer one. A trial
+    is a transaction that never commits, so subscribers may ignore its changes.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
-        self._log: list[tuple[Sequence[Allocation], bool]] = []
+    __slots__ = ("_log", "_start", "_trial")
+
+    def __init__(self, log: UndoLog, trial: bool = False) -> None:
+        self._log = log
+        self._trial = trial
+        self._start = len(log.steps)
 
     def __enter__(self) -> Self:
+        self._log.depth += 1
+        self._log.trials += self._trial
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.roll_back()
-
-    def take(self, *seats: Allocation) -> None:
-        self.cluster.add(*seats)
-        self._log.append((seats, True))
-
-    def lift(self, seats: Iterable[Allocation]) -> None:
-        """One that is lifted already is passed over: a victim's pod may be leaving anyway."""
-        if present := self.cluster.present(seats):
-            self.cluster.remove(*present)
-            self._log.append((present, False))
-
-    def mark(self) -> int:
-        return len(self._log)
-
-    def roll_back(self, mark: int = 0) -> None:
-        while len(self._log) > mark:
-            seats, taken = self._log.pop()
-            (self.cluster.remove if taken else self.cluster.add)(*seats)
+        log = self._log
+        while len(log.steps) > self._start:
+            undo, arguments = log.steps.pop()
+            undo(*arguments)
+        log.depth -= 1
+        log.trials -= self._trial
+        if not log.depth:
+            log.steps.clear()
 
     def commit(self) -> None:
-        self._log.clear()
+        assert not self._trial
+        self._start = len(self._log.steps)

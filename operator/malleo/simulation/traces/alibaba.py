@@ -27,7 +27,7 @@ def read_pods(lines: Iterable[Line]) -> list[Pod]:
             raise line.error(f"gpu_milli is {milli}, and must be from 1 to {WHOLE}")
         models = frozenset(row.get("gpu_spec", "").split("|")).difference(NO_MODEL)
         pods.append(Pod(row["name"], _shape(cpu, memory * MIB, gpus, milli, models)))
-    return sorted(pods, key=lambda pod: (pod.name, sorted(pod.shape.footprint.requests.items())))
+    return sorted(pods, key=lambda pod: (pod.name, sorted(pod.shape.pod.requests.items())))
 
 
 def read_nodes(lines: Iterable[Line]) -> list[Machine]:

@@ -1,65 +1,88 @@
-"""Finds out why workloads wait, once a plan's decisions are made."""
+"""Gives pending workloads their reasons, once the cycle's decisions are made.
+
+A workload that is new or has changed gets its reason at once. When the cluster changes, the other
+reasons are brought up to date by a sweep, which takes many cycles if many workloads are pending.
+"""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import replace
 
-from malleo.scheduling.cycle import diagnosis as waiting
-from malleo.scheduling.cycle.backfill import Guard
-from malleo.scheduling.cycle.blame import blames
-from malleo.scheduling.cycle.state import Decisions
-from malleo.scheduling.model.workload import PendingReason, Workload
-from malleo.scheduling.placement.gang import PlacementFailure
-from malleo.scheduling.queueing.pending import WorkSet, likeness
+from malleo.scheduling.cycle import backfill
+from malleo.scheduling.cycle.diagnosis import diagnose
+from malleo.scheduling.cycle.state import CycleState
+from malleo.scheduling.model.reasons import PendingReason, Reason
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.queueing.pending import one_pod_of
 
 FEW = 16
+"""With no more pending workloads than this, every cycle that could affect them sweeps them all."""
 SWEEP_SECONDS = 10
-"""When more than a few wait, only the newcomers are told at once, and the rest this often."""
+"""Otherwise, a sweep begins this long after the first change."""
+STEP_SECONDS = 0.1
+STEP = 4
+"""It then works out this many reasons in each step. Equivalent workloads share one."""
+
+_Known = dict[Hashable, PendingReason | None]
 
 
-def explain_waits(decisions: Decisions, guard: Guard, docket: WorkSet) -> float:
-    """Says when it has to be called again."""
-    agenda, now = decisions.ledger.agenda, decisions.now
-    if docket.whole and agenda.unexplained_since is None:
-        agenda.unexplained_since = now
-    since = math.inf if agenda.unexplained_since is None else agenda.unexplained_since
-    newly_guarded = (holder for holder, when in agenda.guarded.items() if when == now)
-    due: Iterable[Workload] = [*docket.singled_out, *newly_guarded]
-    if since + (SWEEP_SECONDS if len(agenda.waiting) > FEW else 0) <= now:
-        due, agenda.unexplained_since, since = agenda.waiting, None, math.inf
+def explain(cycle: CycleState) -> None:
+    queues, now, known = cycle.queues, cycle.now, _Known()
+    since = queues.reservations.since
+    queues.unexplained |= dict.fromkeys(each for each in since if since[each] == now)
+    few = len(queues.pending) <= FEW
+    if few and (queues.sweep or queues.reasons_outdated_since <= now):
+        queues.unexplained |= dict.fromkeys(queues.pending)
+        queues.sweep, queues.reasons_outdated_since = [], math.inf
+    elif not queues.sweep and queues.reasons_outdated_since + SWEEP_SECONDS <= now:
+        queues.sweep, queues.reasons_outdated_since = list(queues.pending), math.inf
+        queues.next_sweep_at = now
 
-    known: dict[Hashable, PendingReason | None] = {}
-    for workload in due:
-        if workload not in agenda.waiting or workload in agenda.expectant:
-            continue
-        demand, holders = workload.demand, tuple(r.workload for r in guard.restraints(workload))
-        unique = decisions.ledger.cluster.repellent or workload in agenda.guarded
-        key = (
-            workload.uid if unique else (demand.priority, demand.queue, likeness(workload), holders)
-        )
-        if key not in known:
-            known[key] = _why(decisions, workload, holders)
-        if (wait := known[key]) and (wait != workload.wait or workload in agenda.guarded):
-            rank = decisions.prospects.policy.rank(workload)
-            decisions.explain(
-                workload, replace(wait, rank=rank, reserved=workload in agenda.guarded)
-            )
-    return since + SWEEP_SECONDS
+    # The newest go first, since their owners are the likeliest to be looking.
+    while queues.unexplained and not (known and cycle.interrupted()):
+        _explain(cycle, queues.unexplained.popitem()[0], known)
+    if queues.sweep and queues.next_sweep_at <= now:
+        most, queues.next_sweep_at = len(known) + STEP, now + STEP_SECONDS
+        while queues.sweep and len(known) < most and not (known and cycle.interrupted()):
+            _explain(cycle, queues.sweep.pop(), known)
 
 
-@blames
-def _why(
-    decisions: Decisions, workload: Workload, holders: Iterable[Workload]
-) -> PendingReason | None:
-    """None if it fits after all, thanks to a later decision. The next plan admits it."""
-    prospects, size = decisions.prospects, workload.required_size
-    never = waiting.never_fits(decisions.ledger, workload, prospects.policy.score)
-    outcome = prospects.attempt(workload, size, ())
-    if not isinstance(outcome, PlacementFailure):
-        return waiting.behind(holders) if holders else None
-    if holders and not never and prospects.best_offer(workload, size, size):
-        return waiting.behind(holders)
-    wait = never or waiting.diagnose(prospects, workload, outcome, decisions.promised_seats())
-    mixed = workload.demand.each and len(workload.demand.at_minimum) > 1
-    sure = outcome.member >= 0 and not (holders or mixed or workload.is_depleted or workload.target)
-    return replace(wait, fitting=outcome.workers) if sure and outcome.workers else wait
+def next_explanation_at(cycle: CycleState) -> float:
+    queues = cycle.queues
+    return queues.next_sweep_at if queues.sweep else queues.reasons_outdated_since + SWEEP_SECONDS
+
+
+def _explain(cycle: CycleState, workload: Workload, known: _Known) -> None:
+    queues = cycle.queues
+    if (entry := queues.pending.entries.get(workload)) is None or workload in queues.nominated:
+        return
+    cycle.current = workload
+    cycle.touched.add(workload)
+    reserved = tuple(each.workload for each in backfill.binding(cycle, workload))
+    if not workload.lacks_pods:
+        known[workload] = None
+        _explain_optional(cycle, workload, reserved)
+        return
+    has_reservation = workload in queues.reservations.since
+    repelled = any(map(cycle.placer.index.affinity.may_be_repelled, workload.spec.pod_sets))
+    key = workload if has_reservation or repelled else (entry.group, reserved)
+    if key not in known:
+        known[key] = diagnose(cycle, workload, reserved)
+    if (reason := known[key]) is None:
+        queues.retry_soon(workload)
+    elif reason != workload.pending or has_reservation:
+        if workload.pending and workload.pending.reason is Reason.NEVER_FITS != reason.reason:
+            queues.work.requeue([workload])  # it can get a reservation now
+        cycle.explain(workload, replace(reason, rank=entry.rank, reserved=has_reservation))
+
+
+def _explain_optional(
+    cycle: CycleState, workload: Workload, reserved: tuple[Workload, ...]
+) -> None:
+    reasons = {}
+    for pod_set, pods in workload.missing_optional():
+        one = replace(one_pod_of(workload, pod_set), allocations=workload.allocations)
+        # Once some pods of the set are granted, its controller is about to amend the sets.
+        if pods[0].number == 0 and (reason := diagnose(cycle, one, reserved)):
+            reasons[pod_set.name] = reason
+    cycle.explain(workload, None, reasons)

@@ -1,1 +1,1 @@
-"""How good a node is for a pod. Each is a `rooms.Score`."""
+"""How good a node is for a pod. Each module has one `node_index.Score`, which spans about 1."""

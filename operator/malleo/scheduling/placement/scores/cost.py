@@ -1,9 +1,9 @@
-"""Prefers cheap nodes. Costs can be in any unit, as each counts against the dearest."""
+"""Prefers cheap nodes. Costs can be in any unit, since each is divided by the highest."""
 
-from malleo.scheduling.model.devices import Device
 from malleo.scheduling.model.pods import PodTemplateInfo
-from malleo.scheduling.state.cluster import Cluster, Node
+from malleo.scheduling.placement.node_index import NodeIndex, NodeScore
 
 
-def cost(cluster: Cluster, node: Node, shape: PodTemplateInfo, device: Device | None) -> float:
-    return -node.cost / cluster.dearest if node.cost else 0
+def cost(index: NodeIndex, template: PodTemplateInfo) -> NodeScore | None:
+    highest = index.cluster.max_cost
+    return (lambda node, _: -node.cost / highest) if highest else None

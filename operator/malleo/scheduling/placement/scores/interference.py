@@ -1,17 +1,20 @@
-"""Keeps workloads apart that name the same contended resource. One's own pods do not count."""
+"""Keeps workloads apart that name the same contended resource. A workload is no rival to itself."""
 
 from malleo.scheduling.model.devices import Device
+from malleo.scheduling.model.nodes import Node
 from malleo.scheduling.model.pods import PodTemplateInfo
-from malleo.scheduling.state.cluster import Cluster, Node
+from malleo.scheduling.placement.node_index import NodeIndex, NodeScore
 
 
-def interference(
-    cluster: Cluster, node: Node, shape: PodTemplateInfo, device: Device | None
-) -> float:
-    if (own := shape.footprint.contention) is None:
-        return 0
-    others = (seat.footprint.contention for seat in cluster.accounts[node.name].seats)
-    rivals = sum(
-        bool(c and c.workload != own.workload and c.resources & own.resources) for c in others
-    )
-    return -rivals / (rivals + 1)
+def interference(index: NodeIndex, template: PodTemplateInfo) -> NodeScore | None:
+    if (own := template.pod.contention) is None:
+        return None
+
+    def score(node: Node, _: Device | None) -> float:
+        others = (each.info.contention for each in index.cluster.accounts[node.name].allocations)
+        rivals = sum(
+            bool(c and c.workload != own.workload and c.resources & own.resources) for c in others
+        )
+        return -rivals / (rivals + 1)
+
+    return score

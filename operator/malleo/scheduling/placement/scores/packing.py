@@ -1,38 +1,40 @@
-"""Takes the fullest node and GPU, so that others stay wholly free. CPU work avoids GPU nodes."""
+"""Prefers the fullest node and GPU, so that others stay wholly free. CPU work avoids GPU nodes."""
 
-from malleo.scheduling.devices.shared_gpu import use_of
+from malleo.scheduling.devices.shared_gpu import GpuAccount
 from malleo.scheduling.model.devices import GPU, WHOLE, WHOLE_GPU, Device, GpuFraction
+from malleo.scheduling.model.nodes import Node
 from malleo.scheduling.model.pods import PodTemplateInfo
-from malleo.scheduling.state.cluster import Cluster, Node
+from malleo.scheduling.placement.node_index import NodeIndex, NodeScore
 
 TIE_BREAK = 1e-4
 
-
-def packing(cluster: Cluster, node: Node, shape: PodTemplateInfo, device: Device | None) -> float:
-    fullness, pod = _fullness(cluster, node, shape, device), shape.footprint
-    if GPU not in node.allocatable or (pod.share and pod.share.affinity):
-        return fullness
-    if cluster.mix.typical:  # fragmentation knows better
-        fullness *= TIE_BREAK
-    return fullness if pod.share or WHOLE_GPU in pod.requests else fullness - 2
+_IDLE = GpuAccount()
 
 
-def _fullness(cluster: Cluster, node: Node, shape: PodTemplateInfo, device: Device | None) -> float:
-    used = cluster.accounts[node.name].used
-    shares = [
-        (used[resource] + amount) / node.allocatable[resource]
-        for resource, amount in shape.footprint.requests.items()
-        if resource != "pods"
-    ]
-    if device and (share := shape.footprint.share):
-        return _on_device(cluster, node, device, share) + max(shares) * TIE_BREAK
-    # Nothing would stop pods that request nothing from piling up, so they spread.
-    return max(shares) if shares else -used["pods"] / node.allocatable.get("pods", 1)
+def packing(index: NodeIndex, template: PodTemplateInfo) -> NodeScore:
+    cluster, pod, share = index.cluster, template.pod, template.pod.share
+    requests = [(resource, n) for resource, n in pod.requests.items() if resource != "pods"]
+
+    def score(node: Node, device: Device | None) -> float:
+        used, has = cluster.accounts[node.name].used, node.allocatable
+        if requests:
+            fullness = max([(used[resource] + n) / has[resource] for resource, n in requests])
+        else:  # nothing would stop pods that request nothing from piling up, so they spread
+            fullness = -used["pods"] / has.get("pods", 1)
+        if device and share:
+            use = cluster.gpus.nodes[node.name].shared.get(device.id, _IDLE)
+            fullness = _on_device(use, device, share) + fullness * TIE_BREAK
+        if GPU not in has or (share and share.affinity):
+            return fullness
+        if cluster.gpu_demand.typical:  # the fragmentation score knows better
+            fullness *= TIE_BREAK
+        return fullness if share or WHOLE_GPU in pod.requests else fullness - 2
+
+    return score
 
 
-def _on_device(cluster: Cluster, node: Node, device: Device, share: GpuFraction) -> float:
-    """Best fit keeps whole GPUs free. Worst fit leaves room for the rest of an affinity."""
-    use = use_of(cluster, node, device)
+def _on_device(use: GpuAccount, device: Device, share: GpuFraction) -> float:
+    """Best fit keeps whole GPUs free. Worst fit leaves capacity for the rest of an affinity."""
     fullness = use.time / WHOLE
     if share.affinity:
         return -fullness

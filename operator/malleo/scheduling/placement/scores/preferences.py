@@ -1,32 +1,22 @@
-"""The template's own preferred affinities, and taints that say PreferNoSchedule."""
-
-from functools import lru_cache
+"""The template's preferred affinities, and taints that say PreferNoSchedule."""
 
 from malleo.scheduling.model.devices import Device
-from malleo.scheduling.model.pods import PodTemplateInfo, PodTerm
-from malleo.scheduling.state.cluster import Cluster, Node
+from malleo.scheduling.model.nodes import Node
+from malleo.scheduling.model.pods import PodTemplateInfo
+from malleo.scheduling.placement.node_index import NodeIndex, NodeScore
 
 
-def preferences(
-    cluster: Cluster, node: Node, shape: PodTemplateInfo, device: Device | None
-) -> float:
-    shunned = bool(node.soft_taints and shape.untolerated(node.soft_taints))
-    preferences = shape.preferences
-    if not preferences.nodes and not preferences.pods:
-        return -shunned
-    met = sum(weight for weight, rule in preferences.nodes if rule.matches(node.name, node.labels))
-    for weight, term in preferences.pods:
-        met += weight * (
-            node.labels.get(term.topology_key) in _homes(cluster, cluster.version, term)
-        )
-    return met / sum(abs(weight) for weight, _ in (*preferences.nodes, *preferences.pods)) - shunned
+def preferences(index: NodeIndex, template: PodTemplateInfo) -> NodeScore:
+    rules, rows = template.preferences, index.table.rows
+    near = [(weight, index.affinity.near(term)) for weight, term in rules.pods]
+    total = sum(abs(weight) for weight, _ in (*rules.nodes, *rules.pods))
 
+    def score(node: Node, _: Device | None) -> float:
+        tainted = bool(node.soft_taints and template.untolerated(node.soft_taints))
+        if not total:
+            return -tainted
+        met = sum(weight for weight, rule in rules.nodes if rule.matches(node.name, node.labels))
+        met += sum(weight for weight, nodes in near if nodes[rows[node.name]])
+        return met / total - tainted
 
-@lru_cache(maxsize=16)
-def _homes(cluster: Cluster, version: int, term: PodTerm) -> set[str]:
-    """The values of its key at which the term's pods are."""
-    names = {
-        seat.node for seat in cluster.seats if term.selects(seat.footprint, cluster.namespaces)
-    }
-    labels = (cluster.nodes[name].labels for name in names if name in cluster.nodes)
-    return {each[term.topology_key] for each in labels if term.topology_key in each}
+    return score

@@ -1,10 +1,11 @@
-"""All the scores in one, by weight. Each spans about 1."""
+"""The weighted sum of all scores."""
 
 from collections.abc import Mapping
 
 from malleo.scheduling.model.devices import Device
+from malleo.scheduling.model.nodes import Node
 from malleo.scheduling.model.pods import PodTemplateInfo
-from malleo.scheduling.placement.node_index import Score
+from malleo.scheduling.placement.node_index import NodeIndex, NodeScore, Score
 from malleo.scheduling.placement.scores.cost import cost
 from malleo.scheduling.placement.scores.data import data
 from malleo.scheduling.placement.scores.fragmentation import fragmentation
@@ -12,7 +13,6 @@ from malleo.scheduling.placement.scores.interference import interference
 from malleo.scheduling.placement.scores.load import load
 from malleo.scheduling.placement.scores.packing import packing
 from malleo.scheduling.placement.scores.preferences import preferences
-from malleo.scheduling.state.cluster import Cluster, Node
 
 SCORES: Mapping[str, tuple[Score, float]] = {
     "packing": (packing, 1),
@@ -26,14 +26,18 @@ SCORES: Mapping[str, tuple[Score, float]] = {
 """With their default weights. What a user has asked for outweighs what Malleo guesses."""
 
 
-def blend(weights: Mapping[str, float]) -> Score:
+def weighted(weights: Mapping[str, float]) -> Score:
     terms = [(score, weights.get(name, default)) for name, (score, default) in SCORES.items()]
 
-    def blended(
-        cluster: Cluster, node: Node, shape: PodTemplateInfo, device: Device | None
-    ) -> float:
-        return sum(
-            [weight * score(cluster, node, shape, device) for score, weight in terms if weight]
-        )
+    def prepare(index: NodeIndex, template: PodTemplateInfo) -> NodeScore:
+        parts = [(w, part) for score, w in terms if w and (part := score(index, template))]
 
-    return blended
+        def total(node: Node, device: Device | None) -> float:
+            result = 0.0
+            for weight, part in parts:
+                result += weight * part(node, device)
+            return result
+
+        return total
+
+    return prepare

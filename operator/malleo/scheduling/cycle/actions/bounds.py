@@ -1,0 +1,13 @@
+"""Shrinks the jobs whose owners have lowered their maximum, whatever their cooldown."""
+
+from malleo.scheduling.cycle.state import CycleState
+
+
+def enforce_bounds(cycle: CycleState) -> None:
+    for workload in cycle.changed:
+        if (
+            workload.resizable
+            and 0 < (size := workload.spec.size_within(workload.size)) < workload.size
+        ):
+            cycle.current = workload
+            cycle.shrink(workload, size, None)

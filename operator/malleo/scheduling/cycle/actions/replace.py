@@ -1,0 +1,20 @@
+"""Replaces the pods that running workloads have lost, before new work of any priority."""
+
+from malleo.scheduling.cycle.passes import Pass
+from malleo.scheduling.cycle.state import CycleState
+
+
+def replace_lost_pods(cycle: CycleState) -> None:
+    for workload in cycle.changed:
+        if workload not in cycle.queues.pending and (workload.pending or workload.pending_optional):
+            cycle.explain(workload, None)
+    depleted = cycle.queues.depleted
+    if depleted := depleted if cycle.is_full else depleted.intersection(cycle.changed):
+        entries = [
+            cycle.queues.pending.entries[w] for w in sorted(depleted, key=cycle.service_order)
+        ]
+        current = Pass(cycle, among=depleted)
+        cursor = current.cursor(entries)
+        while not cycle.should_stop() and (entry := cursor.peek()):
+            if current.admit(cursor, entry.workload):
+                cursor.advance()

@@ -1,0 +1,129 @@
+"""One pass over queued workloads: which are tried, and what a refusal means for the others."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator
+
+from malleo.scheduling.cycle import backfill, growth
+from malleo.scheduling.cycle.admission import Outcome, try_to_admit
+from malleo.scheduling.cycle.state import CycleState
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.placement.node_table import Mask
+from malleo.scheduling.queueing.capacity_bounds import ANY_PRIORITY
+from malleo.scheduling.queueing.retries import BoundedShortlist, Shortlist
+from malleo.scheduling.queueing.workload_queue import Cursor, Entry, WorkloadQueue
+
+
+class Pass:
+    """A pass is over the pending or the growing workloads, or both, of one priority or of all.
+
+    With long queues it is over a shortlist of them. `among` narrows that to certain workloads.
+    """
+
+    def __init__(
+        self,
+        cycle: CycleState,
+        priority: int | None = None,
+        grows: bool | None = None,
+        among: Iterable[Workload] | None = None,
+        searches: bool = True,
+    ) -> None:
+        self._cycle = cycle
+        self._shortlist = Shortlist()
+        self._state: tuple[int, int] | None = None
+        if cycle.uses_shortlists:
+            retries = cycle.queues.retries
+            slots = retries.slots
+            chosen: Mask = slots["need"] < math.inf if among is None else retries.among(among)
+            if priority is not None:
+                chosen &= slots["priority"] == priority
+            if grows is not None:
+                chosen &= slots["grows"] == grows
+            self._shortlist = shortlist = BoundedShortlist(
+                retries, chosen, cycle.now, cycle.interrupted
+            )
+            if searches:
+                level = ANY_PRIORITY if priority is None else priority
+                shortlist.choose_searches(level, cycle.repeats_searches)
+            self._update()
+        self.members = self._shortlist.members
+        self.may_search = self._shortlist.may_search
+
+    def by_queue(self, queue: WorkloadQueue, priority: int) -> dict[str, Iterable[Entry]]:
+        level = queue.levels.get(priority, {})
+        if self.members is None:
+            return {**level}
+        return {name: level[name] for name in {w.spec.queue for w in self.members} & level.keys()}
+
+    def best_entries(self, queue: WorkloadQueue, most: int) -> Iterator[Entry]:
+        """In order within each group. Of a shortlist, only the `most` best are given."""
+        if self.members is None:
+            return (e for level in queue.levels.values() for each in level.values() for e in each)
+        entries = filter(None, map(queue.entries.get, self.members))
+        return iter(heapq.nsmallest(most, entries, key=lambda entry: (-entry.group[0], entry)))
+
+    def only_members(self, entries: Iterable[Entry]) -> Iterable[Entry]:
+        """The members become fewer as the pass goes on, so this filters lazily."""
+        members = self.members
+        return entries if members is None else (e for e in entries if e.workload in members)
+
+    def cursor(self, entries: Iterable[Entry]) -> Cursor:
+        return Cursor(self.only_members(entries))
+
+    def admit(self, cursor: Cursor, workload: Workload) -> bool:
+        """Gives the cursor's head its turn. If that has all its pods, the cursor stays there."""
+        cycle = self._cycle
+        outcome = try_to_admit(cycle, workload, self.may_search(workload))
+        if outcome is Outcome.ADMITTED:
+            return True
+        if outcome is Outcome.REFUSED:
+            cursor.skip_group()
+        elif outcome is Outcome.HELD_BACK:
+            cursor.skip_group(math.inf if workload.estimate is None else workload.estimate)
+        else:
+            cursor.advance()
+        self._refused(workload)
+        return False
+
+    def add_optional_pods(
+        self, cursor: Cursor, workload: Workload, share_limit: float | None
+    ) -> None:
+        """Gives optional pods to the cursor's head, and moves on once it takes no more."""
+        cycle = self._cycle
+        if not (workload.spec.optional and growth.add_optional_pods(cycle, workload, share_limit)):
+            cursor.advance()
+
+    def grow(self, cursor: Cursor, workload: Workload, share_limit: float | None) -> None:
+        """Grows the cursor's head, and moves on once it takes no more."""
+        cycle, size = self._cycle, workload.size
+        outcome = growth.grow(cycle, workload, share_limit, self.may_search(workload))
+        if outcome is growth.Outcome.SKIP_EQUIVALENT and workload in cycle.growing:
+            cursor.skip_group()
+        elif workload.size == size:
+            cursor.advance()
+        if workload.size == size:
+            self._refused(workload)
+
+    def finish(self) -> None:
+        if self.members is not None and not self._cycle.stopped:
+            self._update()
+            self._shortlist.finish()
+
+    def _refused(self, workload: Workload) -> None:
+        cycle = self._cycle
+        if self.members is None or workload not in cycle.queues.retries.slot_of:
+            return
+        self._update()
+        self._shortlist.refused(workload)
+        cycle.has_progressed |= workload not in cycle.queues.nominated
+        size = workload.required_size + (workload in cycle.growing)
+        if cycle.placer.is_over_quota(workload, workload.missing(size)):
+            cycle.queues.retries.set_over_quota(workload)
+
+    def _update(self) -> None:
+        cycle = self._cycle
+        if self._state != (
+            state := (len(cycle.plan.decisions) + len(cycle.provisional), len(cycle.reserved))
+        ):
+            self._state = state
+            self._shortlist.update(backfill.held(cycle))

@@ -1,0 +1,30 @@
+"""The interface to one kind of device that pods are assigned individually."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from malleo.scheduling.model.devices import Device
+from malleo.scheduling.model.nodes import Allocation, Node
+from malleo.scheduling.model.pods import PodInfo
+from malleo.scheduling.model.reasons import FilterFailure
+from malleo.scheduling.model.resources import Amounts
+
+
+class DeviceAllocator(Protocol):
+    """Everything else sees only a pod's requests and the ID in `Allocation.device`."""
+
+    overhead: Amounts
+    """The most that a node is charged, beyond a pod's requests, for having that pod."""
+
+    def candidates(self, node: Node, pod: PodInfo) -> Sequence[Device]:
+        """The devices of the node that could take the pod now."""
+
+    def explain(self, node: Node, pod: PodInfo) -> FilterFailure:
+        """Why the node has no candidate."""
+
+    def is_node_local(self, pod: PodInfo) -> bool:
+        """Whether a node's candidates for the pod depend only on what runs on that node."""
+
+    def charge(self, allocation: Allocation) -> None: ...
+
+    def release(self, allocation: Allocation) -> None: ...

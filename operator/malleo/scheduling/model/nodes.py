@@ -1,0 +1,118 @@
+"""Nodes, and the capacity that is allocated on them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from malleo.scheduling.model.devices import Device
+from malleo.scheduling.model.pods import HostPort, PodInfo
+from malleo.scheduling.model.resources import Amounts
+from malleo.scheduling.model.selectors import Labels, Taint
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    allocatable: Amounts
+    labels: Labels = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    """The taints that forbid scheduling. A cordon counts as one."""
+    ready: bool = True
+    devices: tuple[Device, ...] = ()
+    agent_silent: bool = False
+    """Whether the heartbeat of the node's GPU agent is overdue."""
+    soft_taints: tuple[Taint, ...] = ()
+    cost: float = 0
+    terminating: bool = False
+    """Whether a taint says that the node is about to be removed."""
+    excluded: bool = False
+    """Whether another partition has the better claim to the node."""
+
+
+class AllocationState(Enum):
+    """An allocation counts in full in every state.
+
+        NOMINATED ──► ACTIVE ◄──► LEAVING ──► TERMINATING ──► (removed)
+
+    So nominated capacity is safe from other workloads, and a terminating pod keeps its capacity.
+    """
+
+    NOMINATED = auto()
+    """Held for a workload until the pods that use the capacity now have left."""
+    ACTIVE = auto()
+    LEAVING = auto()
+    """The pod is expected to go, for instance because its job was asked to shrink."""
+    TERMINATING = auto()
+
+
+@dataclass(eq=False, slots=True)
+class Allocation:
+    """The capacity of one pod. Only the ledger changes one that counts in the cluster."""
+
+    info: PodInfo
+    node: str | None
+    """None for a pod that is not bound yet. Such a pod uses only its ResourceQuota."""
+    owner: str | None = None
+    """The UID of the workload that the allocation belongs to."""
+    pod_uid: str | None = None
+    """None while the allocation is planned and no pod has confirmed it."""
+    queue: str | None = None
+    """None for a pod outside any workload, unless its namespace is bound to a queue."""
+    reclaimable: bool = False
+    """Whether shrinking or evicting the workload can take the capacity back."""
+    state: AllocationState = AllocationState.ACTIVE
+    leaves_by: float | None = None
+    """When a leaving or terminating pod is expected to be gone."""
+    device: str | None = None
+    """The ID that a `DeviceAllocator` has assigned."""
+    holds: str | None = None
+    """For a holder pod, the GPU that it keeps for shares."""
+
+    @property
+    def is_nominated(self) -> bool:
+        return self.state is AllocationState.NOMINATED
+
+    @property
+    def is_terminating(self) -> bool:
+        return self.state is AllocationState.TERMINATING
+
+
+def batches_of(allocations: Iterable[Allocation]) -> Sequence[Sequence[Allocation]]:
+    """Groups consecutive allocations that count the same, so each group is charged in one step."""
+    batches: list[list[Allocation]] = []
+    previous = None
+    for each in allocations:
+        key = each.node, each.reclaimable, each.info, each.queue, each.state, each.device
+        if key == previous and not each.holds and not batches[-1][0].holds:
+            batches[-1].append(each)
+        else:
+            batches.append([each])
+            previous = key
+    return batches
+
+
+class NodeAccount:
+    """What is allocated on one node."""
+
+    def __init__(self) -> None:
+        self.used: defaultdict[str, int] = defaultdict(int)
+        self.ports: dict[int, Counter[HostPort]] = {}
+        self.allocations: set[Allocation] = set()
+
+    def free(self, node: Node, resource: str) -> int:
+        return node.allocatable.get(resource, 0) - self.used[resource]
+
+    def charge(self, requests: Amounts, times: int) -> None:
+        used = self.used
+        for resource, amount in requests.items():
+            used[resource] += amount * times
+
+    def charge_ports(self, ports: Iterable[HostPort], times: int) -> None:
+        for port in ports:
+            users = self.ports.setdefault(port.port, Counter())
+            users[port] += times
+            if not users[port]:
+                del users[port]
+            if not users:
+                del self.ports[port.port]

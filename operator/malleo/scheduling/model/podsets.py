@@ -1,0 +1,206 @@
+"""What a workload's owner asks for: sets of pods, and the terms on which they run."""
+
+from bisect import bisect_right
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from malleo.scheduling.model.devices import GPU, WHOLE
+from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo, intern
+from malleo.scheduling.model.resources import Amounts, as_queue_usage, plus
+
+NO_QUEUE = ""
+"""Work outside any Queue counts as one more queue, of weight 1 and with no guarantee or limit."""
+
+
+class PodId(NamedTuple):
+    set: str
+    number: int
+    """The pod's index in its set, from 0."""
+
+
+@lru_cache(maxsize=1024)
+def _pod_ids(name: str, count: int) -> tuple[PodId, ...]:
+    return tuple(PodId(name, number) for number in range(count))
+
+
+@dataclass(frozen=True)
+class PodSet:
+    """Pods that differ only in their labels."""
+
+    name: str
+    template: PodTemplateInfo
+    counts: Sequence[int]
+    """The allowed numbers of pods, in rising order."""
+    auxiliary: bool = False
+    """Whether the pods only support the others, as a launcher does."""
+    pods: tuple[PodInfo, ...] = ()
+    """Each pod's own description, where the pods were not made from the template."""
+
+    @classmethod
+    def of(cls, name: str, templates: Sequence[PodTemplateInfo]) -> "PodSet":
+        """One pod for each of the templates, which have the same `equivalence_key`."""
+        return cls(name, templates[0], (len(templates),), pods=tuple(t.pod for t in templates))
+
+    @classmethod
+    def running(cls, name: str, pods: Sequence[PodInfo]) -> "PodSet":
+        """Pods that have their nodes. They may differ, since the planner never places them."""
+        return cls(name, PodTemplateInfo(pods[0]), (len(pods),), pods=tuple(pods))
+
+    @cached_property
+    def exclusive_key(self) -> str | None:
+        """A node label under each of whose values the set's own anti-affinity allows one pod."""
+        pods, index_label = self.pods or (self.template.pod,), self.template.index_label
+        for term in self.template.pod.anti_affinity:
+            by_index = any(rule.key == index_label for rule in term.selector.requirements)
+            if (
+                not by_index
+                and not term.namespace_selector
+                and all(term.selects(p, {}) for p in pods)
+            ):
+                return term.topology_key
+        return None
+
+    def ids(self, count: int) -> Sequence[PodId]:
+        return _pod_ids(self.name, count)
+
+    def pod(self, number: int) -> PodInfo:
+        return self.pods[number] if self.pods else self.template.pod_at(number)
+
+
+Request = Sequence[tuple[PodSet, Sequence[PodId]]]
+"""Pods that are to be placed together, by set. No set is listed without a pod."""
+
+
+def group_by_template(templates: Iterable[PodTemplateInfo]) -> list[list[int]]:
+    """The positions of the templates that can share a pod set, in order of appearance."""
+    groups: dict[Hashable, list[int]] = {}
+    for position, template in enumerate(templates):
+        groups.setdefault(template.equivalence_key, []).append(position)
+    return list(groups.values())
+
+
+def usage_of(request: Request) -> Amounts:
+    """What the pods would add to their queue's usage."""
+    total: Amounts = {}
+    for pod_set, pods in request:
+        total = plus(total, pod_set.template.pod.requests, len(pods))
+    return as_queue_usage(total)
+
+
+@dataclass(frozen=True, slots=True)
+class Topology:
+    """Keeps a workload's pods under one value of a node label, such as a rack."""
+
+    key: str
+    required: bool
+
+
+@dataclass(frozen=True)
+class WorkloadSpec:
+    pod_sets: tuple[PodSet, ...]
+    """The pods that start together. The last set's count is the workload's size, and the other
+    sets have one allowed count each."""
+    optional: tuple[PodSet, ...] = ()
+    """Further pods of a workload that runs. Each takes free capacity as it comes, and none
+    preempts."""
+    priority: int = 0
+    queue: str = NO_QUEUE
+    may_preempt: bool = True
+    """Whether other workloads may be shrunk or evicted for this one."""
+    preemptible: bool = False
+    """Whether this workload may be evicted."""
+    restarting: bool = False
+    """Whether the workload lost its pods through no fault of its own, and goes before new work."""
+    elastic: bool = True
+    """Whether the size can change while the workload runs."""
+    cooldown: float = 0
+    """The least time from the end of a start or a rescale until the next rescale."""
+    rescale_timeout: float = 300
+    estimate: float | None = None
+    """The owner's estimate of the run time at the minimum size, in seconds."""
+    submitter: str = ""
+    topology: Topology | None = None
+
+    @cached_property
+    def scalable(self) -> PodSet:
+        return self.pod_sets[-1]
+
+    @cached_property
+    def sizes(self) -> Sequence[int]:
+        return self.scalable.counts
+
+    @cached_property
+    def minimum(self) -> int:
+        return self.sizes[0]
+
+    @cached_property
+    def maximum(self) -> int:
+        return self.sizes[-1]
+
+    @cached_property
+    def namespace(self) -> str:
+        return self.scalable.template.pod.namespace
+
+    @cached_property
+    def sets(self) -> dict[str, PodSet]:
+        return {pod_set.name: pod_set for pod_set in (*self.pod_sets, *self.optional)}
+
+    @cached_property
+    def depends_on_pods(self) -> bool:
+        return any(pod_set.template.depends_on_pods for pod_set in self.sets.values())
+
+    @cached_property
+    def awaits_pods(self) -> bool:
+        return any(pod_set.template.awaited_terms for pod_set in self.sets.values())
+
+    @cached_property
+    def at_minimum(self) -> Request:
+        return self.pods_at(self.minimum)
+
+    @cached_property
+    def minimum_usage(self) -> Amounts:
+        return usage_of(self.at_minimum)
+
+    @cached_property
+    def minimum_units(self) -> float:
+        """The minimum in GPUs, or in cores for pods with no GPU. Auxiliary pods do not count."""
+        return sum(
+            len(pods) * (usage.get(GPU, 0) / WHOLE or usage.get("cpu", 1000) / 1000)
+            for pod_set, pods in self.at_minimum
+            if not pod_set.auxiliary
+            for usage in [as_queue_usage(pod_set.template.pod.requests)]
+        )
+
+    @cached_property
+    def equivalence_key(self) -> Hashable:
+        """Everything but labels that decides whether the minimum can start."""
+        sets = tuple((each.template.equivalence_key, each.counts[0]) for each in self.pod_sets)
+        return intern(sets, self.may_preempt, self.preemptible, self.topology)
+
+    def pods_at(self, size: int) -> Request:
+        sets = [(each, each.ids(each.counts[0])) for each in self.pod_sets[:-1]]
+        return [*sets, (self.scalable, self.scalable.ids(size))] if size else sets
+
+    def by_set(self, pods: Iterable[PodId]) -> Request:
+        grouped: dict[str, list[PodId]] = {}
+        for pod in pods:
+            grouped.setdefault(pod.set, []).append(pod)
+        return [(self.sets[name], own) for name, own in grouped.items()]
+
+    def with_sizes(self, sizes: Sequence[int]) -> "WorkloadSpec":
+        return replace(self, pod_sets=(*self.pod_sets[:-1], replace(self.scalable, counts=sizes)))
+
+    def size_within(self, limit: int) -> int:
+        """The largest allowed size that is at most `limit`, or 0."""
+        position = bisect_right(self.sizes, limit)
+        return self.sizes[position - 1] if position else 0
+
+    def size_above(self, size: int) -> int:
+        return self.sizes[bisect_right(self.sizes, size)]
+
+    def is_reclaimable(self, pod: PodId) -> bool:
+        return self.preemptible or (
+            self.elastic and pod.number >= self.minimum and pod.set == self.scalable.name
+        )

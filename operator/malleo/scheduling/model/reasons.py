@@ -1,0 +1,80 @@
+"""Why a workload is pending, and why a node does not fit."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+MOST_FAILURES = 5
+MOST_NAMES = 3
+
+
+class Reason(StrEnum):
+    INSUFFICIENT_RESOURCES = "InsufficientResources"
+    NEVER_FITS = "NeverFits"
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    WAITING_FOR_ROOM = "WaitingForRoom"
+    RESERVED_FOR_OTHER = "ReservedForOther"
+    WAITING_FOR_MEMBERS = "WaitingForMembers"
+    WAITING_FOR_NODES = "WaitingForNodes"
+    INVALID_TEMPLATE = "InvalidTemplate"
+    NOT_FOUND = "NotFound"
+    SUSPENDED = "Suspended"
+
+
+@dataclass(frozen=True, slots=True)
+class PendingReason:
+    reason: Reason
+    message: str
+    fitting: int | None = None
+    """A smaller minimum with which the workload would start now."""
+    reserved: bool = False
+    """Whether the workload has a reservation."""
+    rank: tuple[float, ...] | None = field(default=None, compare=False)
+
+
+FOR_HOLDER = PendingReason(
+    Reason.WAITING_FOR_ROOM, "waiting for a holder pod to get a GPU to share"
+)
+FOR_OWNERSHIP = PendingReason(
+    Reason.WAITING_FOR_ROOM, "waiting for nodes that another partition holds"
+)
+
+
+class FilterFailure(NamedTuple):
+    """What is wrong with a node, as said of one node and of several."""
+
+    one: str
+    many: str
+
+    @classmethod
+    def has(cls, what: str) -> Self:
+        return cls(f"has {what}", f"have {what}")
+
+    @classmethod
+    def lacks(cls, what: str) -> Self:
+        return cls(f"lacks {what}", f"lack {what}")
+
+    @classmethod
+    def fails(cls, rule: str) -> Self:
+        return cls(f"is ruled out by {rule}", f"are ruled out by {rule}")
+
+
+def describe(failures: Counter[FilterFailure]) -> str:
+    """As in "5 nodes lack cpu, 1 has the taint gpu=true"."""
+    ranked = sorted((+failures).items(), key=lambda item: (-item[1], item[0].one))
+    clauses: list[str] = []
+    for failure, count in ranked[:MOST_FAILURES]:
+        noun = "" if clauses else "node " if count == 1 else "nodes "
+        clauses.append(f"{count} {noun}{failure.one if count == 1 else failure.many}")
+    if rest := sum(count for _, count in ranked[MOST_FAILURES:]):
+        clauses.append(f"{rest} more for other reasons")
+    return ", ".join(clauses) or "the cluster has no nodes"
+
+
+def listed(names: Iterable[str]) -> str:
+    """As in "a, b, c and 4 more"."""
+    ordered = sorted(set(names))
+    rest = len(ordered) - MOST_NAMES
+    return ", ".join(ordered[:MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,223 @@
+"""For every queued pod template at once, an upper bound on how many such pods the nodes can take.
+
+There is one bound for each preemption level. The level FREE counts free capacity and pods that are
+leaving. A priority as level adds what a workload of that priority could shrink or evict, and
+ANY_PRIORITY adds all of that, for a queue that takes back its guarantee.
+
+A change to one node updates the bounds of all templates in one array operation.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.podsets import PodSet
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.placement.filters import MOST_PODS
+from malleo.scheduling.placement.node_table import Integers, NodeTable
+from malleo.scheduling.state.changes import AllocationsChanged, NodeStateChanged
+from malleo.scheduling.state.cluster import Freed
+from malleo.scheduling.state.ledger import Ledger
+
+Floats = NDArray[np.float64]
+
+FREE, ANY_PRIORITY = -math.inf, math.inf
+CELLS_AT_ONCE = 2**18
+"""New templates are counted in steps of this many templates times nodes."""
+
+_CAPS = np.array([0.0, 1.0, MOST_PODS])
+"""The most pods on one node: none if it is unsuitable, and one if they repel each other."""
+
+
+@dataclass(slots=True)
+class _Level:
+    available: Floats
+    """By resource and node, as of the last update."""
+    totals: Floats
+    """By template. NaN marks a template that is not counted yet."""
+    outdated: set[int] = field(default_factory=set)
+
+
+class CapacityBounds:
+    """A template is known by its number, from `acquire` until the matching `release`."""
+
+    def __init__(self, ledger: Ledger, table: NodeTable) -> None:
+        self._ledger, self._cluster, self._table = ledger, ledger.cluster, table
+        self._numbers: dict[Hashable, int] = {}
+        self._pod_sets: dict[int, PodSet] = {}
+        self._users: defaultdict[int, int] = defaultdict(int)
+        self._unused: list[int] = []
+        self._resources: list[str] = []
+        self._requests: Floats = np.zeros((0, 0))
+        """By template and resource, with NaN for a resource that is not requested."""
+        self._caps: NDArray[np.int8] = np.zeros((0, 0), np.int8)
+        """By template and node, an index into `_CAPS`."""
+        self._levels: dict[float, _Level] = {}
+        self._spec_version = 0
+        self._takeable: dict[Workload, dict[Allocation, int]] = {}
+        self._takeable_on: defaultdict[str | None, dict[Allocation, int]] = defaultdict(dict)
+        """By node: allocations, and the lowest priority that could take each."""
+        ledger.changes.subscribe(AllocationsChanged, self._allocations_changed)
+        ledger.changes.subscribe(NodeStateChanged, lambda change: self._outdate(change.name))
+
+    def acquire(self, pod_set: PodSet) -> int:
+        if (number := self._numbers.get(key := _key(pod_set))) is None:
+            number = self._numbers[key] = self._unused.pop() if self._unused else len(self._numbers)
+            self._pod_sets[number] = pod_set
+            if number < len(self._requests) and self._caps.shape[1] == len(self._table.nodes):
+                self._read_template(number)
+        self._users[number] += 1
+        return number
+
+    def release(self, number: int) -> None:
+        self._users[number] -= 1
+        if not self._users[number]:
+            del self._numbers[_key(self._pod_sets.pop(number))]
+            self._unused.append(number)
+
+    def set_takeable(self, workload: Workload, allocations: dict[Allocation, int]) -> None:
+        if (old := self._takeable.pop(workload, {})) != allocations:
+            for each in old:
+                self._takeable_on[each.node].pop(each, None)
+                self._outdate(each.node)
+                if not self._takeable_on[each.node]:
+                    del self._takeable_on[each.node]
+            for each, priority in allocations.items():
+                self._takeable_on[each.node][each] = priority
+                self._outdate(each.node)
+        self._takeable |= {workload: allocations} if allocations else {}
+
+    def totals(self, level: float, interrupted: Callable[[], bool]) -> Floats:
+        """By template. One that could not be counted before the interruption has no bound."""
+        self._follow_nodes()
+        nodes = len(self._table.nodes)
+        if (state := self._levels.get(level)) is None:
+            uncounted = np.full(len(self._requests), math.nan)
+            state = self._levels[level] = _Level(self._available(level, range(nodes)), uncounted)
+        if rows := list(state.outdated):
+            self._update(state, np.array(rows), self._available(level, rows))
+            state.outdated.clear()
+        new = [n for n in np.flatnonzero(np.isnan(state.totals)).tolist() if n in self._pod_sets]
+        step = CELLS_AT_ONCE // max(1, nodes) + 1
+        for start in range(0, len(new), step):
+            if start and interrupted():
+                break
+            numbers = new[start : start + step]
+            state.totals[numbers] = _count(
+                self._requests[numbers], self._caps[numbers], state.available
+            )
+        return np.nan_to_num(state.totals, nan=math.inf)
+
+    def lost_to(self, caps: Freed) -> Floats:
+        """By template, how much lower the level FREE is if some nodes offer at most `caps`."""
+        rows = self._table.rows_of(caps)
+        available = self._levels[FREE].available[:, rows]
+        most = np.array(
+            [[each.get(r, 0) for each in caps.values()] for r in self._resources], float
+        )
+        capped = np.clip(most, 0, available)
+        return self._count_on(rows, available) - self._count_on(rows, capped)
+
+    def _update(self, state: _Level, rows: Integers, available: Floats) -> None:
+        changed = (available != state.available[:, rows]).any(axis=0)
+        rows, available = rows[changed], available[:, changed]
+        state.totals += self._count_on(rows, available)
+        state.totals -= self._count_on(rows, state.available[:, rows])
+        state.available[:, rows] = available
+
+    def _count_on(self, rows: Integers, available: Floats) -> Floats:
+        return _count(self._requests, self._caps[:, rows], available)
+
+    def _available(self, level: float, rows: range | list[int]) -> Floats:
+        cluster, columns = self._cluster, []
+        for node in map(self._table.nodes.__getitem__, rows):
+            if node is None:
+                columns.append([0] * len(self._resources))
+                continue
+            account = cluster.accounts[node.name]
+            gone = [
+                *(account.allocations & self._ledger.leaving),
+                *self._takeable_at(node.name, level),
+            ]
+            freed = cluster.freed_by(gone).get(node.name, {}) if gone else {}
+            columns.append([account.free(node, r) + freed.get(r, 0) for r in self._resources])
+        return np.array(columns, float).reshape(len(rows), len(self._resources)).T.clip(0)
+
+    def _takeable_at(self, node: str, level: float) -> Iterator[Allocation]:
+        return (a for a, lowest in self._takeable_on.get(node, {}).items() if lowest <= level)
+
+    def _follow_nodes(self) -> None:
+        """Rebuilds the arrays if their shape has to change, and else rereads edited nodes."""
+        table, resources = self._table, sorted(self._cluster.queues.capacity)
+        templates, nodes = len(self._numbers) + len(self._unused), len(table.nodes)
+        if (resources, nodes) != (self._resources, self._caps.shape[1]):
+            self._resources, self._levels = resources, {}
+            self._requests, self._caps = (
+                np.zeros((0, len(resources))),
+                np.zeros((0, nodes), np.int8),
+            )
+        if self._spec_version != table.spec_version and len(self._requests):
+            rows = np.flatnonzero(table.spec_versions > self._spec_version)
+            for state in self._levels.values():  # take those nodes out while the old caps hold
+                self._update(state, rows, np.zeros((len(resources), len(rows))))
+                state.outdated.update(rows.tolist())
+            for number in (number for number in self._pod_sets if number < len(self._caps)):
+                self._caps[number, rows] = self._caps_of(self._pod_sets[number], rows)
+        self._spec_version = table.spec_version
+        if templates > (known := len(self._requests)):
+            more = templates + templates // 4 - known
+            self._requests = np.pad(self._requests, ((0, more), (0, 0)), constant_values=math.nan)
+            self._caps = np.pad(self._caps, ((0, more), (0, 0)))
+            for state in self._levels.values():
+                state.totals = np.pad(state.totals, (0, more), constant_values=math.nan)
+            for number in (number for number in self._pod_sets if number >= known):
+                self._read_template(number)
+
+    def _read_template(self, number: int) -> None:
+        pod_set = self._pod_sets[number]
+        requests = pod_set.template.pod.requests
+        self._requests[number] = [requests.get(resource, math.nan) for resource in self._resources]
+        self._caps[number] = self._caps_of(pod_set, slice(None))
+        for state in self._levels.values():
+            state.totals[number] = math.nan
+
+    def _caps_of(self, pod_set: PodSet, rows: Integers | slice) -> Integers:
+        suitable = self._table.failures(pod_set.template).codes[rows] == 0
+        key, has_ports = pod_set.exclusive_key, bool(pod_set.template.pod.ports)
+        alone = self._table.label(key).codes[rows] > 0 if key else has_ports
+        return np.where(suitable, np.where(alone, 1, 2), 0)
+
+    def _allocations_changed(self, change: AllocationsChanged) -> None:
+        if self._levels and not change.in_trial:
+            for batch in change.batches:
+                self._outdate(batch[0].node)
+
+    def _outdate(self, node: str | None) -> None:
+        if (row := self._table.rows.get(node or "")) is not None:
+            for level, state in list(self._levels.items()):
+                state.outdated.add(row)
+                if (
+                    len(state.outdated) > 64 + len(self._table.nodes) // 4
+                ):  # counting anew is quicker
+                    del self._levels[level]
+
+
+def _key(pod_set: PodSet) -> Hashable:
+    pod, rules = pod_set.template.pod, pod_set.template.node_rules_key
+    return frozenset(pod.requests.items()), bool(pod.ports), rules, pod_set.exclusive_key
+
+
+def _count(requests: Floats, caps: NDArray[np.int8], available: Floats) -> Floats:
+    """For each template, the sum over the nodes of how many pods fit."""
+    smallest = np.nan_to_num(requests[caps.any(axis=1)]).min(axis=0, initial=math.inf)
+    useful = (available >= smallest[:, None]).all(axis=0)  # most nodes of a busy cluster are not
+    counts = _CAPS[caps[:, useful]]
+    for requested, amounts in zip(requests.T, available[:, useful], strict=True):
+        np.fmin(counts, amounts / requested[:, None], out=counts)
+    totals: Floats = np.floor(counts + 1e-9).sum(axis=1)  # rounding must never lower a bound
+    return totals

@@ -1,0 +1,94 @@
+"""Reservations for starving workloads, as in EASY backfilling.
+
+A reservation says when and where a workload is expected to start. Other workloads may backfill if
+they are expected to end before that shadow time, or if they leave the reserved capacity alone.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+
+from malleo.scheduling.model.devices import GPU, WHOLE, WHOLE_GPU, GpuFraction
+from malleo.scheduling.model.nodes import Allocation, AllocationState
+from malleo.scheduling.model.pods import PodInfo
+from malleo.scheduling.model.podsets import WorkloadSpec
+from malleo.scheduling.model.workload import Placement, Workload
+from malleo.scheduling.placement.placer import Placer
+from malleo.scheduling.queueing.idle_budget import IdleBudget
+from malleo.scheduling.state.cluster import Cluster, Freed
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    workload: Workload
+    made_at: float
+    shadow_time: float
+    placement: Placement
+    gone: list[Allocation]
+    """The allocations that are expected to have gone by the shadow time."""
+    spare: Freed
+    """What will then be left on the reserved nodes. A workload that waits for its queue's limit
+    or for a ResourceQuota reserves only that, and no node."""
+    slack: int
+    """How many more of its pods would then fit. With none, it cannot move to other nodes."""
+
+    def shares_quota(self, cluster: Cluster, other: WorkloadSpec) -> bool:
+        """Whether the other workload could use up a quota or a limit that this one needs."""
+        own = self.workload.spec
+        if other.queue == own.queue and cluster.queues.is_bounded(own.queue):
+            return True
+        return other.namespace == own.namespace and bool(cluster.quotas[own.namespace].quotas)
+
+    def allows(
+        self, placer: Placer, other: WorkloadSpec, taken: Placement, freed: list[Allocation]
+    ) -> bool:
+        """Whether the workload could start in time if another took a placement for good."""
+        cluster, asked = placer.cluster, Counter[tuple[str, str]]()
+        for each in taken.values():
+            if each.node and each.node in self.spare:
+                asked.update({(each.node, r): n for r, n in each.info.requests.items()})
+        if any(n > self.spare[node].get(resource, 0) for (node, resource), n in asked.items()):
+            return False
+        by_devices = any(each.device for each in taken.values()) and bool(asked)
+        by_pods = other.depends_on_pods or self.workload.spec.depends_on_pods
+        if not (self.spare and (by_devices or by_pods)) and not self.shares_quota(cluster, other):
+            return True
+        with cluster.trial():
+            cluster.remove([*self.gone, *freed])
+            cluster.add(taken.values())
+            return placer.still_fit(self.workload, self.placement, ())
+
+    def holds(self, cluster: Cluster) -> Iterator[Allocation]:
+        """Allocations that stand for the free capacity which the workload will need."""
+
+        def hold(pod: PodInfo, node: str | None, device: str | None = None) -> Allocation:
+            return Allocation(pod, node, state=AllocationState.NOMINATED, device=device)
+
+        for name, spare in self.spare.items():
+            needed = {r: cluster.free(cluster.nodes[name], r) - n for r, n in spare.items()}
+            if held := {r: amount for r, amount in needed.items() if amount > 0 and r != GPU}:
+                yield hold(PodInfo("", held), name)
+        for pod, each in self.placement.items() if self.spare else ():
+            if each.device or self.workload.spec.sets[pod.set].template.depends_on_pods:
+                yield hold(replace(each.info, requests={}, charges={}), each.node, each.device)
+        if any(WHOLE_GPU in each.info.requests for each in self.placement.values()):
+            draining = {(a.node, a.device) for a in self.gone if a.device and a.node in self.spare}
+            for node, device in draining:
+                yield hold(PodInfo("", {}, share=GpuFraction(WHOLE)), node, device)
+
+
+@dataclass(slots=True)
+class Reservations:
+    since: dict[Workload, float] = field(default_factory=dict)
+    """The workloads that have a reservation, and since when."""
+    forecasts: dict[Workload, Reservation] = field(default_factory=dict)
+    hopeless: dict[Hashable, float] = field(default_factory=dict)
+    """Groups of starving workloads that no reservation could help, and when to try again."""
+    budget: IdleBudget = field(default_factory=IdleBudget)
+
+    def copy(self) -> "Reservations":
+        return Reservations({**self.since}, {**self.forecasts}, {**self.hopeless}, self.budget)
+
+    def restore(self, old: "Reservations") -> None:
+        self.since, self.forecasts = old.since, old.forecasts
+        self.hopeless, self.budget = old.hopeless, old.budget
