@@ -65,8 +65,9 @@ async def test_an_optional_watch_that_is_forbidden_holds_nobody_up(ns, control_p
     async with connect(tmp_path / "anonymous") as kube:
         refusals = []
         kube.failed = refusals.append
-        needed, optional = (Watch(kube, CONFIG_MAPS, print, print) for _ in range(2))
-        optional.optional = True
+        needed, optional = (
+            Watch(kube, CONFIG_MAPS, print, print, optional=each) for each in (False, True)
+        )
         tasks = [asyncio.create_task(watch.run()) for watch in (needed, optional)]
         await eventually(lambda: len(refusals) > 3 and optional.synced.is_set(), "refusals")
         for task in tasks:

@@ -16,9 +16,9 @@ from malleo.api.objects import GROUP, Json
 from malleo.inspection import screen
 from malleo.inspection.overview import Overview
 from malleo.inspection.reasons import Answer, explain
-from malleo.inspection.workloads import KINDS, SHORT_NAMES, Summary, summarize
+from malleo.inspection.workloads import SHORT_NAMES, Summary, summarize
 from malleo.kube.client import ApiError, Client, connect
-from malleo.kube.resources import Resource
+from malleo.kube.resources import WORKLOADS, Resource
 from malleo.kube.watch import list_pages
 
 MOST_AHEAD = 10
@@ -64,16 +64,16 @@ async def top(where: Where, everywhere: bool, as_json: bool) -> None:
 async def why(where: Where, wanted: str, as_json: bool) -> None:
     kind, _, name = wanted.rpartition("/")
     resources = [
-        each for each in KINDS if kind.lower().removesuffix(f".{GROUP}") in _names_of(each)
+        each for each in WORKLOADS if kind.lower().removesuffix(f".{GROUP}") in _names_of(each)
     ]
     if not resources:
-        raise ApiError(400, f"{kind} is not one of {', '.join(KINDS.values())}")
+        raise ApiError(400, f"{kind} is not one of {', '.join(each.kind for each in WORKLOADS)}")
     async with where.connect() as (kube, namespace):
         everyone, partial = await _everyone(kube, namespace)
         objects = [(each, await kube.get(each, namespace, _checked(name))) for each in resources]
     found = [explain(summarize(each, obj), obj, everyone) for each, obj in objects if obj]
     if not found:
-        kinds = " or ".join(KINDS[each] for each in resources)
+        kinds = " or ".join(each.kind for each in resources)
         raise ApiError(400, f"the namespace {namespace} has no {kinds} named {name}")
     if as_json:
         _print_json({"answers": found})
@@ -82,7 +82,7 @@ async def why(where: Where, wanted: str, as_json: bool) -> None:
 
 
 def _names_of(resource: Resource) -> tuple[str, ...]:
-    return "", resource.plural, KINDS[resource].lower(), SHORT_NAMES[KINDS[resource]]
+    return "", resource.plural, resource.kind.lower(), SHORT_NAMES[resource.kind]
 
 
 def _checked(name: str) -> str:
@@ -98,7 +98,7 @@ async def _everyone(kube: Client, namespace: str) -> tuple[list[Summary], bool]:
     async def within(scope: str | None) -> list[Summary]:
         return [
             summarize(resource, obj)
-            for resource in KINDS
+            for resource in WORKLOADS
             async for page in list_pages(kube, resource, scope)
             for obj in page["items"]
         ]

@@ -13,9 +13,9 @@ from malleo.api.gpu import BYTES_ANNOTATION, DEVICE_ANNOTATION, REQUEST_ANNOTATI
 from malleo.api.model import printable
 from malleo.api.objects import Json
 from malleo.api.requests import amounts_of, total_of
-from malleo.inspection.workloads import KINDS, Summary, summarize
+from malleo.inspection.workloads import Summary, summarize
 from malleo.kube.client import ApiError, Client
-from malleo.kube.resources import GPU_NODES, NODES, PODS, QUEUES, Resource
+from malleo.kube.resources import GPU_NODES, NODES, PODS, QUEUES, WORKLOADS, Resource
 from malleo.kube.watch import Watch
 
 View = TypeVar("View")
@@ -49,7 +49,7 @@ class Overview:
     async def following(self, kube: Client) -> AsyncIterator[None]:
         """Only the workloads are required. What else the user may not list is left out."""
         watches = []
-        for resource in KINDS:
+        for resource in WORKLOADS:
             await kube.request("GET", resource.path(self.namespace), limit="1")
             keep = _keeping(self._workloads, partial(summarize, resource))
             watches.append(Watch(kube, resource, *keep, self.namespace))

@@ -5,9 +5,8 @@ from datetime import datetime
 
 from malleo.api.model import SET_ASIDE, printable
 from malleo.api.objects import Json
-from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, SHARE_PODS, Resource
+from malleo.kube.resources import Resource
 
-KINDS = {ELASTIC_JOBS: "ElasticJob", POD_GROUPS: "PodGroup", SHARE_PODS: "SharePod"}
 SHORT_NAMES = {"ElasticJob": "ej", "PodGroup": "mpg", "SharePod": "shp"}
 
 UNSEEN = "no operator has looked at it yet"
@@ -66,7 +65,7 @@ def summarize(resource: Resource, obj: Json) -> Summary:
     )
     shown = next(filter(None, (condition(obj, kind) for kind in telling)), {})
     return Summary(
-        kind=KINDS[resource],
+        kind=resource.kind,
         namespace=meta["namespace"],
         name=meta["name"],
         phase=phase,

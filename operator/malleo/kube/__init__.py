@@ -1,1 +1,1 @@
-"""The API server: requests, watches and the Lease."""
+"""The API server: requests, watches, background writes and the Lease."""

@@ -1,15 +1,33 @@
-"""Many writes at once, but not all."""
+"""Bulk work in portions, so that neither the API server nor the event loop is flooded."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+import time
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from typing import TypeVar
 
 BATCH = 32
+SLICE_SECONDS = 0.01
+
+Item = TypeVar("Item")
 
 
 async def in_batches(writes: Iterable[Awaitable[None]]) -> None:
-    """Raises the first error, but only once no write is in flight, and starts none after it."""
+    """Raises the first error, but only once no write is in flight, and starts no write after it."""
     pending = iter(writes)
     while batch := [write for _, write in zip(range(BATCH), pending, strict=False)]:
+        if len(batch) == 1:
+            await batch[0]
+            continue
         for outcome in await asyncio.gather(*batch, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
+
+
+async def in_slices(items: Iterable[Item]) -> AsyncIterator[Item]:
+    """Lets other tasks run whenever a loop over the items has taken SLICE_SECONDS."""
+    pause_at = time.monotonic() + SLICE_SECONDS
+    for item in items:
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + SLICE_SECONDS
+        yield item

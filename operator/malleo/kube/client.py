@@ -5,8 +5,10 @@ the answer.
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from malleo.kube.errors import ApiError
 from malleo.kube.login import Login
 from malleo.kube.resources import Resource
 
-__all__ = ["ApiError", "Client", "connect"]
+__all__ = ["IN_BACKGROUND", "ApiError", "Client", "connect"]
 
 REQUEST_SECONDS = 40
 """Longer than the 30 s that a chain of admission webhooks may take."""
@@ -31,6 +33,9 @@ JSON = "application/json"
 _METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 Body = Json | list[Json]
 
+IN_BACKGROUND = ContextVar("in_background", default=False)
+"""True in the tasks that send background writes."""
+
 
 class Client:
     def __init__(self, login: Login, session: aiohttp.ClientSession) -> None:
@@ -41,6 +46,8 @@ class Client:
         self.failed: Callable[[ApiError], None] = lambda error: None
         self.before_write: Callable[[], None] = lambda: None
         """Raises to forbid a write."""
+        self.last_write = 0.0
+        """When the last write was sent from outside the background, by the monotonic clock."""
         self._login = login
         self._session = session
 
@@ -154,6 +161,8 @@ class Client:
                 headers["Authorization"] = credentials.authorization
             if method != "GET":
                 self.before_write()
+                if not IN_BACKGROUND.get():
+                    self.last_write = time.monotonic()
             response = await self._session.request(
                 method,
                 credentials.server + path,

@@ -24,6 +24,11 @@ class ApiError(Exception):
         return self.status == 404 or (self.status == 409 and bool(_OVERTAKEN.search(str(self))))
 
     @property
+    def exceeds_quota(self) -> bool:
+        """Quota is the last check of admission, so such an object has passed all the others."""
+        return self.status == 403 and "exceeded quota" in str(self)
+
+    @property
     def transient(self) -> bool:
         """Whether the very same request may well succeed a moment later."""
         return not self.certain or self.status in (401, 429) or self.reason == "Conflict"

@@ -1,29 +1,26 @@
-"""Events. They are sent in the background, and dropped sooner than hold up any work."""
+"""Events. They are sent in the background, and are dropped if too many writes wait there."""
 
-import asyncio
 import logging
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from malleo.api.model import printable
 from malleo.api.objects import Json
-from malleo.kube.client import ApiError, Client
+from malleo.kube.background import BackgroundWrites
+from malleo.kube.client import Client
 from malleo.kube.resources import EVENTS
 
 log = logging.getLogger(__name__)
 
 BACKLOG = 10_000
-LEISURE, HURRIED = 1000, 32
-"""With fewer than the first waiting they go one by one, and else so many at once."""
 
 
 class Recorder:
-    def __init__(self, kube: Client) -> None:
+    def __init__(self, kube: Client, background: BackgroundWrites) -> None:
         self._kube = kube
-        self._queue: asyncio.Queue[Json] = asyncio.Queue(BACKLOG)
+        self._background = background
 
     def record(self, about: Json, reason: str, message: str, warning: bool = False) -> None:
-        """`about` is an object reference, with its namespace if it has one."""
+        """`about` is an object reference, with a namespace if the object has one."""
         namespace = about.get("namespace", "default")
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
@@ -38,16 +35,9 @@ class Recorder:
             "count": 1,
         }
         log.info("%s/%s: %s: %s", namespace, about["name"], reason, event["message"])
-        with suppress(asyncio.QueueFull):
-            self._queue.put_nowait(event)
 
-    async def run(self) -> None:
-        while True:
-            count = HURRIED if self._queue.qsize() > LEISURE else 1
-            await asyncio.gather(*[self._send(await self._queue.get()) for _ in range(count)])
-
-    async def _send(self, event: Json) -> None:
-        try:
+        async def send() -> None:
             await self._kube.create(EVENTS, event)
-        except ApiError as error:
-            log.warning("dropped an Event: %s", error)
+
+        if len(self._background) < BACKLOG:
+            self._background.put(send, send)

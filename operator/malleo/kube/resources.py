@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from malleo.api.objects import API_VERSION
+from malleo.api.objects import API_VERSION, Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,12 +17,18 @@ class Resource:
         parts = (root, self.api_version, scope, self.plural, name, subresource)
         return "/".join(part for part in parts if part)
 
+    def reference(self, namespace: str | None, name: str, uid: str) -> Json:
+        """An object reference. With no namespace, it can serve as an owner reference."""
+        scope = {"namespace": namespace} if namespace else {}
+        return {"apiVersion": self.api_version, "kind": self.kind, "name": name, "uid": uid} | scope
+
 
 ELASTIC_JOBS = Resource(API_VERSION, "elasticjobs", "ElasticJob")
 GPU_NODES = Resource(API_VERSION, "gpunodes", "GPUNode")
 POD_GROUPS = Resource(API_VERSION, "podgroups", "PodGroup")
 QUEUES = Resource(API_VERSION, "queues", "Queue")
 SHARE_PODS = Resource(API_VERSION, "sharepods", "SharePod")
+WORKLOADS = ELASTIC_JOBS, POD_GROUPS, SHARE_PODS
 
 BUDGETS = Resource("policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
 CLAIMS = Resource("v1", "persistentvolumeclaims", "PersistentVolumeClaim")

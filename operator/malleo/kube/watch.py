@@ -6,9 +6,11 @@ run in the middle of another task's step.
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 
 from malleo.api.objects import Json
+from malleo.kube.batches import SLICE_SECONDS, in_slices
 from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import Resource
 
@@ -34,6 +36,11 @@ async def list_pages(
         query["continue"] = token
 
 
+def _log_failure(resource: Resource, obj: Json, error: Exception | None) -> None:
+    if error:
+        log.error("cannot take in %s %s", resource.plural, obj["metadata"]["name"], exc_info=error)
+
+
 class Watch:
     """Calls `changed` with each version of each object, and `deleted` when one is gone.
 
@@ -48,15 +55,20 @@ class Watch:
         changed: Callable[[Json], None],
         deleted: Callable[[Json], None],
         namespace: str | None = None,
+        *,
+        optional: bool = False,
+        outcome: Callable[[Resource, Json, Exception | None], None] = _log_failure,
         **query: str,
     ) -> None:
+        """An `optional` watch counts as synced, and empty, if the server forbids it from the start.
+
+        `outcome` is told after each callback whether the callback raised. The watch goes on.
+        """
         self.synced = asyncio.Event()
         self.newest = 0
         """The highest resourceVersion among the objects that it has delivered."""
-        self.optional = False
-        """Whether it counts as synced, and empty, if the server forbids it from the start."""
-        self.outcome: Callable[[Resource, Json, Exception | None], None] = _log_failure
-        """Told after each callback whether that raised. One bad object harms only itself."""
+        self._optional = optional
+        self._outcome = outcome
         self._namespace = namespace
         self._kube = kube
         self._resource = resource
@@ -64,15 +76,11 @@ class Watch:
         self._deleted = deleted
         self._query = query
         self._known: dict[str, tuple[str | None, str]] = {}
-        self._uids: dict[tuple[str | None, str], str] = {}
         self._offered: set[str] = set()
         self._version: str | None = None
 
     def has_reached(self, version: int) -> bool:
         return int(self._version or 0) >= version
-
-    def uid_of(self, namespace: str | None, name: str) -> str | None:
-        return self._uids.get((namespace, name))
 
     def offer(self, obj: Json) -> None:
         """Takes in an object that was just created, unless the watch was quicker."""
@@ -87,11 +95,11 @@ class Watch:
                 await self._follow(self._version or await self._list())
                 failures = 0
             except ApiError as error:
-                if error.status in (410, 504):  # the server no longer has, or never had, it
+                if error.status in (410, 504):  # The server does not have that version.
                     self._version = None
                 if error.status != 410:
                     log.warning("watching %s: %s", self._resource.plural, error)
-                if self.optional and error.status == 403 and not self.newest:
+                if self._optional and error.status == 403 and not self.newest:
                     self.synced.set()
                     await asyncio.sleep(FORBIDDEN_SECONDS)
                 await asyncio.sleep(min(0.1 * 2**failures, 5))
@@ -99,17 +107,17 @@ class Watch:
 
     async def _list(self) -> str:
         missing = set(self._known)
-        by_name = self._uids.copy()
+        by_name = {name: uid for uid, name in self._known.items()}
         async for page in list_pages(self._kube, self._resource, self._namespace, **self._query):
             version: str = page["metadata"]["resourceVersion"]
-            for obj in page["items"]:
+            async for obj in in_slices(page["items"]):
                 meta = obj["metadata"]
                 uid = by_name.get((meta.get("namespace"), meta["name"]), meta["uid"])
                 missing -= {uid, meta["uid"]}
                 if uid != meta["uid"]:
                     self._vanish(uid)
                 self._deliver("MODIFIED", obj)
-        for uid in missing:
+        async for uid in in_slices(missing):
             self._vanish(uid)
         self._version = version
         self.synced.set()
@@ -125,7 +133,11 @@ class Watch:
             timeoutSeconds=str(WATCH_SECONDS),
             **self._query,
         )
+        pause_at = time.monotonic() + SLICE_SECONDS
         async for event in events:
+            if time.monotonic() > pause_at:  # Events that are buffered arrive without a pause.
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + SLICE_SECONDS
             obj = event["object"]
             if event["type"] == "ERROR":
                 raise ApiError(obj["code"], obj["message"])
@@ -147,18 +159,11 @@ class Watch:
             if kind == "DELETED":
                 self._known.pop(uid, None)
                 self._offered.discard(uid)
-                if self._uids.get(name) == uid:
-                    del self._uids[name]
                 self._deleted(obj)
             else:
-                self._known[uid], self._uids[name] = name, uid
+                self._known[uid] = name
                 self._changed(obj)
         except Exception as error:
-            self.outcome(self._resource, obj, error)
+            self._outcome(self._resource, obj, error)
         else:
-            self.outcome(self._resource, obj, None)
-
-
-def _log_failure(resource: Resource, obj: Json, error: Exception | None) -> None:
-    if error:
-        log.error("cannot take in %s %s", resource.plural, obj["metadata"]["name"], exc_info=error)
+            self._outcome(self._resource, obj, None)

@@ -14,20 +14,12 @@ _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]')
 
 
 def loads(data: bytes) -> Json:
-    """One object that is too deep to parse is cut short, so that it spoils no list or watch."""
+    """Cuts short an object that is nested too deeply, so that it spoils no list or watch."""
     try:
         value: Json = orjson.loads(data)
-    except orjson.JSONDecodeError:
+        orjson.dumps(value)  # orjson reads 1,024 levels, but writes only 255.
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         value = orjson.loads(_cut(data))
-    return value
-
-
-def shallow(value: object, levels: int = MOST_LEVELS) -> object:
-    """A copy with None in place of whatever is nested deeper."""
-    if isinstance(value, dict):
-        return {key: shallow(each, levels - 1) for key, each in value.items()} if levels else None
-    if isinstance(value, list):
-        return [shallow(each, levels - 1) for each in value] if levels else None
     return value
 
 
