@@ -18,23 +18,24 @@ from tests.controllers.stage import HELD, container, role
 from tests.controllers.test_queues import add_queue
 
 FAULTS = """
-from malleo.controllers.translate import pods as translate
-from malleo.controllers.kinds.elasticjob.lifecycle import Lifecycle
-from malleo.controllers.kinds.elasticjob.adapter import JobReconciler
-from malleo.scheduling.preemption.search import Prospects
+from malleo.controllers.kinds.elasticjob.adapter import ElasticJobAdapter
+from malleo.controllers.translate import nodes, pods, policies
+from malleo.scheduling.placement.placer import Placer
 
 def spoil(owner, name, is_cursed):
     honest = getattr(owner, name)
-    setattr(owner, name, lambda *given: 1 / 0 if is_cursed(*given) else honest(*given))
+    def spoiled(*given, **named):
+        return 1 / 0 if is_cursed(*given) else honest(*given, **named)
+    setattr(owner, name, spoiled)
 
 def is_named_cursed(obj, *_):
     return obj["metadata"].get("name") == "cursed"
 
-for name in ("footprint", "node", "queue"):
-    spoil(translate, name, is_named_cursed)
-spoil(JobReconciler, "update", lambda _, obj: obj["spec"]["backoffLimit"] == 101)
-spoil(Lifecycle, "admit", lambda life, _: life.spec.backoff_limit == 102)
-spoil(Prospects, "place", lambda _, tx, workload, size: workload.demand.estimate == 103)
+for module, name in ((pods, "pod_info"), (nodes, "node"), (policies, "queue")):
+    spoil(module, name, is_named_cursed)
+spoil(ElasticJobAdapter, "update", lambda _, obj: obj["spec"]["backoffLimit"] == 101)
+spoil(ElasticJobAdapter, "start", lambda adapter, *_: adapter.spec.backoff_limit == 102)
+spoil(Placer, "place", lambda _, workload, *rest: workload.spec.estimate == 103)
 from malleo.cli.main import app; app()
 """
 

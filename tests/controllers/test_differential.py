@@ -11,16 +11,19 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from malleo.controllers.cache import references as lookups
-from malleo.controllers.cache.cluster_cache import Mirror
+from malleo.controllers.cache.cluster_cache import ClusterCache
+from malleo.controllers.cache.indexes import Subscriptions
+from malleo.controllers.cache.references import References
 from malleo.controllers.options import Disruption
+from malleo.kube.background import BackgroundWrites
 from malleo.kube.events import Recorder
 from malleo.kube.resources import CLAIMS, NODES, PODS, VOLUMES
 from malleo.sandbox import simulated
-from malleo.scheduling.model.workload import WorkloadSpec
-from malleo.scheduling.placement.gang import PlacementFailure, place
+from malleo.scheduling.model.podsets import PodSet, WorkloadSpec
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.placement.gang import PlacementFailure
+from malleo.scheduling.placement.placer import Placer
 from malleo.scheduling.state.ledger import Ledger
-from malleo.scheduling.state.transaction import Transaction
 from tests.api_server import condition, eventually
 from tests.controllers.stage import Stage
 
@@ -134,13 +137,23 @@ class Dice(random.Random):
 
 
 @asynccontextmanager
-async def mirrored(kube):
-    ledger = Ledger()
-    mirror = Mirror(kube, ledger, "malleo-system", Recorder(kube), Disruption())
+async def cached(kube):
+    ledger, events, errors = Ledger(), Recorder(kube, BackgroundWrites(kube)), []
+    cache = ClusterCache(
+        kube,
+        ledger,
+        events,
+        Subscriptions(),
+        lambda pod: (),
+        lambda *outcome: errors.append(outcome[-1]),
+        "malleo-system",
+        Disruption(),
+    )
     async with asyncio.TaskGroup() as group:
-        watches = [group.create_task(watch.run()) for watch in mirror.watches]
-        await mirror.synced()
-        yield ledger, mirror
+        watches = [group.create_task(watch.run()) for watch in cache.watches.values()]
+        await cache.sync()
+        yield ledger, References(cache, lambda urgent: None)
+        assert not any(errors)
         for watch in watches:
             watch.cancel()
 
@@ -218,12 +231,14 @@ async def test_malleo_agrees_with_kube_scheduler(kube, ns):
     for seed, (dice, names) in enumerate(clusters):
         try:
             await build_cluster(stage, dice, names)
-            async with mirrored(kube) as (ledger, mirror):
+            async with cached(kube) as (ledger, references):
                 probes = [
                     pod(stage, f"probe-{n}", dice.probe(names), dice.choice("pqr"))
                     for n in range(PODS_EACH)
                 ]
-                picks = [await pick(kube, ledger, mirror, probe, dice, seen) for probe in probes]
+                picks = [
+                    await pick(kube, ledger, references, probe, dice, seen) for probe in probes
+                ]
             for probe, node in zip(probes, picks, strict=True):
                 here = {
                     "matchExpressions": [
@@ -247,14 +262,16 @@ async def test_malleo_agrees_with_kube_scheduler(kube, ns):
     assert all(seen[cause] > 2 for cause in CAUSES), seen
 
 
-async def pick(kube, ledger, mirror, probe, dice, seen):
-    shape = lookups.needs(mirror, await kube.create(PODS, probe, dryRun="All")).shape
+async def pick(kube, ledger, references, probe, dice, seen):
+    template = references.needs(await kube.create(PODS, probe, dryRun="All")).template
     likes = {name: dice.random() for name in sorted(ledger.cluster.nodes)}
-    with Transaction(ledger.cluster) as tx:
-        outcome = place(tx, WorkloadSpec(shape, (1,)), [0], lambda _, node, *rest: likes[node.name])
+    placer = Placer(ledger.cluster, lambda *_: lambda node, device: likes[node.name])
+    workload = Workload("probe", "probe", 0, WorkloadSpec((PodSet("pod", template, (1,)),)))
+    outcome = placer.place(workload, workload.spec.at_minimum, explain=True)
     if isinstance(outcome, PlacementFailure):
         words = outcome.cause.replace("lack ", "lacks ")
         seen.update(["refused", *(cause for cause in CAUSES if cause in words)])
         return None
     seen["fits"] += 1
-    return outcome[0].node
+    (allocation,) = outcome.values()
+    return allocation.node

@@ -84,3 +84,17 @@ async def test_the_workers_of_a_job_wait_for_their_holders(stage, holders):
     assert not await stage.pods("job")
     await holders.got(second, "GPU-1")
     await stage.until_running("job", 4)
+
+
+async def test_a_gang_that_loses_a_member_while_it_waits_for_a_holder_does_not_start(
+    stage, holders
+):
+    await stage.add_gpu_node("e", ["GPU-1"], plugin=True)
+    await stage.gang("pair", 0, {}, minMember=2)
+    for name in "xy":
+        await stage.share(name, 0.4, labels={"malleo.dev/pod-group": "pair"})
+    await holders.on("e")
+    await stage.delete(SHARE_PODS, "y")
+    await stage.until_waiting("x", "WaitingForMembers", "has 1 of the 2", SHARE_PODS)
+    await holders.until_empty(PODS)
+    assert not await stage.list(PODS)

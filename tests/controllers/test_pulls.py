@@ -6,7 +6,7 @@ import time
 import pytest
 
 from malleo.api.objects import API_VERSION
-from malleo.controllers.translate import pod_view as jobpods
+from malleo.controllers.translate import pod_view
 
 IMAGE = "example.com/denied/app:429"
 FAILED = f'failed to pull and unpack image "{IMAGE}": failed to resolve reference "{IMAGE}": '
@@ -25,6 +25,7 @@ def pod(reason, message):
     }
     metadata = {
         "name": "job-worker-0",
+        "namespace": "team",
         "uid": "p",
         "creationTimestamp": "2020-01-01T00:00:00Z",
         "annotations": {"malleo.dev/run": "0"},
@@ -56,5 +57,5 @@ def test_only_a_lasting_error_ends_the_wait(states, given_up_at, monkeypatch):
     seen = None
     for second, state in enumerate(states):
         monkeypatch.setattr(time, "time", lambda second=second: second)
-        seen = jobpods.parse(pod(*state)).following(seen)
-    assert seen.stuck_at == given_up_at
+        seen = pod_view.parse(pod(*state)).following(seen)
+    assert seen.give_up_at == given_up_at

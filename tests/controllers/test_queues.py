@@ -98,6 +98,12 @@ async def test_a_queue_admits_only_the_namespaces_that_it_selects(stage):
     await stage.until_running("job", 1)
 
 
+async def test_a_status_that_someone_else_has_overwritten_is_put_right(stage):
+    await add_queue(stage, "team")
+    await stage.kube.patch(QUEUES, None, "team", {"status": {"waiting": 7}}, "status")
+    await stage.until("team", kind=QUEUES, waiting=0)
+
+
 async def test_guarantees_that_the_nodes_cannot_cover_are_reported(stage):
     await stage.add_node()
     await add_queue(stage, "team", guarantee={"cpu": 5})

@@ -243,3 +243,22 @@ async def test_the_device_comes_in_the_way_that_is_set(stage, operator, delivery
     assert variables(pod)["NVIDIA_VISIBLE_DEVICES"] != "GPU-1"
     assert ("/var/run/nvidia-container-devices/GPU-1" in mounts) == (delivery == "volume")
     assert (cdi == "k8s.device-plugin.nvidia.com/gpu=GPU-1") == (delivery == "cdi")
+
+
+async def test_an_edit_of_a_share_pod_is_acknowledged(stage):
+    await stage.share("edited", 0.5)
+    await stage.until_waiting("edited", "NeverFits", kind=SHARE_PODS)
+    await stage.kube.patch(
+        SHARE_PODS, stage.name, "edited", {"spec": {"expectedRuntimeSeconds": 60}}
+    )
+    await stage.until_share("edited", observedGeneration=2)
+
+
+async def test_a_share_pod_whose_template_names_a_group_starts_only_with_that_group(stage):
+    await stage.add_gpu_node(gpus=["GPU-1"])
+    await stage.gang("pair", 0, {}, minMember=2)
+    await stage.share("x", 0.4, spec=role(metadata={"labels": {GROUP_LABEL: "pair"}}))
+    await stage.until_waiting("x", "WaitingForMembers", "has 1 of the 2", SHARE_PODS)
+    assert not await stage.list(PODS)
+    await stage.share("y", 0.4, labels={GROUP_LABEL: "pair"})
+    await stage.until("pair", kind=POD_GROUPS, phase="Running", running=2)

@@ -9,6 +9,7 @@ from malleo.kube.resources import NAMESPACES, PODS
 from malleo.runtimes import launched, protocol
 from malleo.runtimes.catalog import RUNTIMES
 from malleo.runtimes.job import LAUNCHER, Job
+from malleo.runtimes.job import worker as nth_worker
 from malleo.runtimes.runtime import Installation, InvalidTemplate
 from tests.controllers.stage import container, role
 from tests.e2e.site import restrict
@@ -103,16 +104,16 @@ def test_the_balancer_is_left_to_the_launcher_unless_the_job_names_one(balancer)
 def test_on_the_hosts_network_workers_claim_their_port_and_have_the_clusters_dns():
     template = role(hostNetwork=True, containers=[container(args=["app"])])
     job = runtime(runtime="Charm", launcher=template, worker=template, sshPort=2200)
-    worker = job.pod(0, 1)["spec"]
+    worker = job.pod(nth_worker(0), 1)["spec"]
     assert worker["containers"][0]["ports"] == [{"containerPort": 2200, "hostPort": 2200}]
     assert (worker["hostNetwork"], worker["dnsPolicy"]) == (True, "ClusterFirstWithHostNet")
     assert "hostNetwork" not in job.pod(LAUNCHER, 1)["spec"]
     assert [each["kind"] for each in job.companions()] == ["Service", "Secret"]
-    own_dns = runtime(worker=role(hostNetwork=True, dnsPolicy="Default")).pod(0, 1)
+    own_dns = runtime(worker=role(hostNetwork=True, dnsPolicy="Default")).pod(nth_worker(0), 1)
     assert own_dns["spec"]["dnsPolicy"] == "Default"
 
 
-@pytest.mark.parametrize("member", [LAUNCHER, 0])
+@pytest.mark.parametrize("member", [LAUNCHER, nth_worker(0)])
 def test_pods_stay_out_of_a_mesh_unless_their_template_asks_for_one(member):
     metadata = saving({}).pod(member, 1)["metadata"]
     assert metadata["labels"]["sidecar.istio.io/inject"] == "false"
@@ -136,21 +137,25 @@ def test_a_launcher_that_asks_for_a_proxy_starts_without_needing_it():
 
 
 def test_only_a_pod_that_is_not_roots_waits_for_an_account():
-    assert "initContainers" not in saving({}).pod(0, 1)["spec"]
-    spec = saving({}, worker=role(securityContext={"runAsNonRoot": True})).pod(0, 1)["spec"]
+    assert "initContainers" not in saving({}).pod(nth_worker(0), 1)["spec"]
+    spec = saving({}, worker=role(securityContext={"runAsNonRoot": True})).pod(nth_worker(0), 1)[
+        "spec"
+    ]
     (writer,), (main,) = spec["initContainers"], spec["containers"]
     assert (writer["image"], writer["resources"]) == (main["image"], main["resources"])
 
 
 def test_the_users_variables_follow_ours_and_win():
     env = [{"name": "RANK", "value": "$(MALLEO_INDEX)"}, {"name": "MALLEO_JOB_NAME", "value": "x"}]
-    (main,) = runtime(worker=role(containers=[container(env=env)])).pod(3, 4)["spec"]["containers"]
+    (main,) = runtime(worker=role(containers=[container(env=env)])).pod(nth_worker(3), 4)["spec"][
+        "containers"
+    ]
     assert main["env"][-2:] == env and variables(main)["MALLEO_INDEX"] == "3"
     assert len(main["env"]) == len(variables(main))
 
 
 def test_long_names_that_begin_alike_stay_apart():
-    names = {runtime("a" * 60 + end).job.pod_name(9999) for end in "xy"}
+    names = {runtime("a" * 60 + end).job.pod_name(nth_worker(9999)) for end in "xy"}
     assert len(names) == 2 and max(map(len, names)) == 63
 
 
@@ -161,7 +166,7 @@ def test_each_job_has_its_own_token():
 
 def test_an_operator_with_no_image_says_so():
     with pytest.raises(InvalidTemplate, match="--image"):
-        runtime(installation=Installation(), runtime="MPI", launcher=role()).pod(0, 1)
+        runtime(installation=Installation(), runtime="MPI", launcher=role()).pod(nth_worker(0), 1)
 
 
 @pytest.mark.parametrize(
@@ -182,5 +187,5 @@ async def test_what_is_added_passes_the_restricted_level(ns, spec):
 
     assert "restricted" in await ns.refusal(dry_run(LAUNCHER))
     restrict({"spec": spec})
-    for member in (LAUNCHER, 0):
+    for member in (LAUNCHER, nth_worker(0)):
         await dry_run(member)

@@ -24,7 +24,7 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
     @property
-    def holds_room(self) -> bool:
+    def is_admitted(self) -> bool:
         return self in (Phase.STARTING, Phase.RUNNING, Phase.RESCALING)
 
     @property

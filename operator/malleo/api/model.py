@@ -164,4 +164,7 @@ class Status(Model):
 
 def printable(message: str) -> str:
     """Messages quote programs' output and end up on terminals, so control characters go."""
-    return "".join(c if c.isprintable() else " " for c in message[:MAX_MESSAGE]).strip()
+    message = message[:MAX_MESSAGE]
+    if not message.isprintable():
+        message = "".join(c if c.isprintable() else " " for c in message)
+    return message.strip()

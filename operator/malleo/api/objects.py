@@ -1,5 +1,6 @@
 """Kubernetes objects as they come off the wire, and the names that Malleo puts on them."""
 
+from datetime import datetime
 from typing import Any
 
 Json = dict[str, Any]
@@ -29,6 +30,14 @@ NODE_ANNOTATION = f"{GROUP}/node"
 RUN_ANNOTATION = f"{GROUP}/run"
 
 
+def timestamp(text: str) -> float:
+    """0 for a time that Python cannot hold, such as the year 0, which the API server accepts."""
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        return 0
+
+
 def controller(obj: Json) -> Json | None:
     """The reference to the object's controlling owner. It counts, where a label does not."""
     owners = obj["metadata"].get("ownerReferences", ())
@@ -36,15 +45,15 @@ def controller(obj: Json) -> Json | None:
 
 
 def owner_of(obj: Json, kind: str) -> Json | None:
-    """Its controlling owner, if that is of one of Malleo's kinds."""
+    """The object's controlling owner, if that owner is of this kind of Malleo's."""
+    owner = malleo_owner(obj)
+    return owner if owner and owner["kind"] == kind else None
+
+
+def malleo_owner(obj: Json) -> Json | None:
+    """The object's controlling owner, if that owner is of any of Malleo's kinds."""
     owner = controller(obj)
-    return owner if owner and (owner["apiVersion"], owner["kind"]) == (API_VERSION, kind) else None
-
-
-def share_pod_of(pod: Json) -> Json | None:
-    """Anyone can copy an owner reference, but only one pod can have the SharePod's name."""
-    owner = owner_of(pod, "SharePod")
-    return owner if owner and owner["name"] == pod["metadata"]["name"] else None
+    return owner if owner and owner["apiVersion"] == API_VERSION else None
 
 
 def user_of(obj: Json) -> str | None:

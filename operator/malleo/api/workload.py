@@ -37,3 +37,8 @@ class WorkloadStatus(Status):
     """Losses, failed starts and failed rescales in a row. Each doubles the pause that follows."""
     retry_time: Time | None = None
     """When that pause ends."""
+
+    @property
+    def phase_name(self) -> str:
+        """Every kind has a field `phase`, each with values of its own."""
+        return str(vars(self)["phase"])

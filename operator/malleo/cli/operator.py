@@ -91,11 +91,10 @@ def operator(
     """Run the operator, inside or outside the cluster."""
     import uvloop
 
-    from malleo.controllers.operator import CannotRun, Options, run
-    from malleo.controllers.options import TERMINATION_TAINTS, Disruption
-    from malleo.controllers.pods.binding import Binding
+    from malleo.controllers.operator import CannotRun, run
+    from malleo.controllers.options import TERMINATION_TAINTS, Binding, Disruption, Options
     from malleo.runtimes.runtime import Delivery, Installation
-    from malleo.scheduling.placement.scores.weighted import SCORES, blend
+    from malleo.scheduling.placement.scores.weighted import SCORES, weighted
     from malleo.scheduling.policies import POLICIES
 
     if policy not in POLICIES:
@@ -108,7 +107,7 @@ def operator(
         namespace=namespace,
         lease_seconds=lease_seconds,
         partitions=partitions,
-        policy=POLICIES[policy](starvation_seconds, blend(_weights(score or [], SCORES))),
+        policy=POLICIES[policy](starvation_seconds, weighted(_weights(score or [], SCORES))),
         binding=Binding(binding),
         disruption=Disruption(
             tuple(termination_taint or TERMINATION_TAINTS),

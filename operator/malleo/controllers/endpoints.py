@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 @dataclass
 class Health:
     ready: bool = False
-    """A leader is ready once it plans. A standby is too, or no rolling update could finish."""
+    """A leader is ready once it plans. A standby is always ready, so that rolling updates end."""
     observe: Callable[[], None] = lambda: None
     """Brings the gauges up to date."""
 

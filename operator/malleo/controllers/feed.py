@@ -2,7 +2,7 @@
 
 Kopf's client ends the operator over one object that is too deep to parse, reports no deletion that
 falls between two lists, and cannot renew a kubeconfig's credentials as kubectl does. Kopf accepts a
-custom HTTP session, so it gets one whose lists are empty and whose watches never break.
+custom HTTP session, so it is given a session whose lists are empty and whose watches never break.
 """
 
 import asyncio
@@ -15,7 +15,6 @@ from urllib.parse import urlsplit
 import orjson
 
 from malleo.api.objects import Json
-from malleo.kube import wire
 from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import Resource
 from malleo.kube.watch import Watch
@@ -23,6 +22,8 @@ from malleo.kube.watch import Watch
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1
+EVENTS_PER_TURN = 16
+"""Kopf runs the handlers of all the events that it is given in one turn of the event loop."""
 
 
 class Feed:
@@ -30,28 +31,26 @@ class Feed:
 
     def __init__(self, kube: Client, resource: Resource) -> None:
         self.resource = resource
-        self.watch = Watch(
-            kube, resource, partial(self._put, "MODIFIED"), partial(self._put, "DELETED")
-        )
-        self._lines: asyncio.Queue[bytes] = asyncio.Queue()
+        self.watch = Watch(kube, resource, partial(self._put, True), partial(self._put, False))
+        self._events: asyncio.Queue[tuple[Json, bool]] = asyncio.Queue()
 
-    def drain(self) -> Iterator[Json]:
-        while not self._lines.empty():
-            yield orjson.loads(self._lines.get_nowait())
+    def drain(self) -> Iterator[tuple[Json, bool]]:
+        """Yields each object, and whether it still exists."""
+        while not self._events.empty():
+            yield self._events.get_nowait()
 
     async def iter_chunked(self, _size: int) -> AsyncIterator[bytes]:
-        """As the content of an aiohttp response."""
+        """The lines of a watch, as the content of an aiohttp response gives them."""
         while True:
-            yield await self._lines.get()
+            for _ in range(EVENTS_PER_TURN):
+                obj, exists = await self._events.get()
+                event = {"type": "MODIFIED" if exists else "DELETED", "object": obj}
+                yield orjson.dumps(event) + b"\n"
+            await asyncio.sleep(0)
 
-    def _put(self, kind: str, obj: Json) -> None:
+    def _put(self, exists: bool, obj: Json) -> None:
         obj["metadata"].pop("managedFields", None)
-        event = {"type": kind, "object": obj}
-        try:
-            line = orjson.dumps(event)
-        except orjson.JSONEncodeError:
-            line = orjson.dumps(wire.shallow(event))
-        self._lines.put_nowait(line + b"\n")
+        self._events.put_nowait((obj, exists))
 
 
 class Session:
@@ -67,8 +66,9 @@ class Session:
     async def request(self, method: str, url: str, **_: Any) -> "_Response":
         parts = urlsplit(url)
         if feed := self._feeds.get(parts.path):
-            return _Response({"items": []}, feed)  # Kopf reads one for a list, and one for a watch
-        while True:  # Kopf also discovers the API, once
+            # Kopf reads the body when it lists, and the content when it watches.
+            return _Response({"items": []}, feed)
+        while True:  # Kopf's other requests discover the API.
             try:
                 return _Response(await self._kube.request(method.upper(), parts.path))
             except ApiError as error:
@@ -90,7 +90,7 @@ class _Response:
         return self._body
 
     def close(self) -> None:
-        """It holds no connection."""
+        """There is no connection to close."""
 
     async def __aenter__(self) -> Self:
         return self

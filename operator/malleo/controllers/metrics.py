@@ -7,9 +7,9 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from malleo.api.jobstatus import Phase
 from malleo.kube.client import ApiError
-from malleo.scheduling.fairshare.tree import weigh
+from malleo.kube.resources import WORKLOADS
 from malleo.scheduling.model.devices import GPU, WHOLE
-from malleo.scheduling.model.workload import Reason
+from malleo.scheduling.model.reasons import Reason
 from malleo.scheduling.state.ledger import Ledger
 
 _SECONDS_TO_HOURS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000)
@@ -17,11 +17,11 @@ _SECONDS_TO_HOURS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_
 LEADER = Gauge("malleo_leader", "1 while this process holds a Lease.")
 PARTITIONS = Gauge("malleo_partitions", "How many partitions this process serves.")
 JOBS = Gauge("malleo_elasticjobs", "ElasticJobs, by phase.", ["phase"])
-WAITING = Gauge("malleo_waiting_workloads", "Those that the planner holds back.", ["reason"])
+WAITING = Gauge("malleo_waiting_workloads", "Workloads that the planner holds back.", ["reason"])
 ALLOCATABLE = Gauge("malleo_allocatable", "The nodes' cores, bytes or GPUs.", ["resource"])
-ALLOCATED = Gauge("malleo_allocated", "What all pods on them request.", ["resource"])
+ALLOCATED = Gauge("malleo_allocated", "What all pods on the nodes request.", ["resource"])
 QUEUE_SHARE = Gauge("malleo_queue_share_ratio", "A Queue's dominant share.", ["queue"])
-SET_ASIDE = Gauge("malleo_set_aside_objects", "Those that the operator cannot handle.", ["kind"])
+SET_ASIDE = Gauge("malleo_set_aside_objects", "Objects that the operator cannot handle.", ["kind"])
 OUTAGE = Gauge("malleo_node_outage", "1 while most nodes are not ready, and no pod is given up.")
 API_ERRORS = Counter("malleo_api_errors", "Requests to the API server that failed.", ["cause"])
 EVICTIONS = Counter("malleo_evictions", "Workloads that were evicted for another.")
@@ -48,13 +48,13 @@ _CAUSES = {0: "no_answer", 401: "denied", 403: "denied", 409: "conflict", 429: "
 
 
 def count_error(error: ApiError) -> None:
-    if error.status != 404:  # that is how it learns what exists
+    if error.status != 404:  # The operator learns from a 404 that an object is gone.
         API_ERRORS.labels(_CAUSES.get(error.status, "refused" if error.certain else "server")).inc()
 
 
 def observe_trouble(set_aside: Mapping[str, int], outage: bool) -> None:
     SET_ASIDE.clear()
-    for kind in {"ElasticJob", "PodGroup", "SharePod", *set_aside}:
+    for kind in {*(each.kind for each in WORKLOADS), *set_aside}:
         SET_ASIDE.labels(kind).set(set_aside.get(kind, 0))
     OUTAGE.set(outage)
 
@@ -62,15 +62,16 @@ def observe_trouble(set_aside: Mapping[str, int], outage: bool) -> None:
 def observe(ledger: Ledger, phases: Mapping[str, int]) -> None:
     for phase in Phase:
         JOBS.labels(phase).set(phases[phase])
-    reasons = collections.Counter(w.wait.reason for w in ledger.agenda.waiting if w.wait)
+    reasons = collections.Counter(w.pending.reason for w in ledger.workloads.values() if w.pending)
     for reason in Reason:
         WAITING.labels(reason).set(reasons[reason])
-    queues, used = ledger.cluster.queues, weigh(ledger.cluster.used)
+    queues = ledger.cluster.queues
     for resource, unit in _UNITS.items():
         ALLOCATABLE.labels(resource).set(queues.capacity[resource] / unit)
-        ALLOCATED.labels(resource).set(used[resource] / unit)
+        ALLOCATED.labels(resource).set(queues.root.used.get(resource, 0) / unit)
     QUEUE_SHARE.clear()
     for name in queues.defined:
-        QUEUE_SHARE.labels(name).set(queues.dominant_share(queues.used[name]))
-    for cause in {*_CAUSES.values(), "refused", "server"}:  # so that the first shows in a rate
+        QUEUE_SHARE.labels(name).set(queues.dominant_share(queues[name].used))
+    # A counter must exist at 0, or its first increase would not show in a rate.
+    for cause in {*_CAUSES.values(), "refused", "server"}:
         API_ERRORS.labels(cause)

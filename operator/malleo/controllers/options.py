@@ -1,6 +1,10 @@
-"""What an administrator sets about nodes that go, and about room that is taken back."""
+"""What an administrator can set with the operator's flags."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+
+from malleo.runtimes.runtime import Installation
+from malleo.scheduling.policies.interface import Policy
 
 TERMINATION_TAINTS = (
     "karpenter.sh/disrupted",
@@ -13,9 +17,30 @@ TERMINATION_TAINTS = (
 )
 
 
+class Binding(StrEnum):
+    DIRECT = "direct"
+    """A pod is created with its nodeName, which takes one write."""
+    DELEGATED = "delegated"
+    """A pod is pinned by node affinity, and kube-scheduler binds it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Disruption:
+    """The settings about nodes that go away, and about capacity that a Queue reclaims."""
+
     termination_taints: tuple[str, ...] = TERMINATION_TAINTS
     drain_hold_seconds: float = 600
     node_loss_seconds: float = 30
     reclaim_grace_seconds: float = 600
+
+
+@dataclass(frozen=True)
+class Options:
+    listen: tuple[str, int] | None
+    namespace: str
+    lease_seconds: int
+    partitions: int
+    policy: Policy
+    binding: Binding
+    disruption: Disruption
+    installation: Installation

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
+from aiohttp import ClientSession
+
 from malleo.api import charm, objects
 from malleo.api.objects import Json
 from malleo.runtimes import launched, protocol
 from malleo.runtimes.job import LAUNCHER, Job
+from malleo.runtimes.rescaler import Rescaler
 from malleo.runtimes.runtime import Installation
+from malleo.scheduling.model.podsets import PodId
 
 CHECKPOINT_MOUNT = "/var/lib/malleo/checkpoints"
 
@@ -16,13 +20,14 @@ class Charm:
     job: Job
     installation: Installation
     saves = False
+    tightly_coupled = True
 
     @property
     def elastic(self) -> bool:
         has_directory = self._spec.checkpoint_claim or not self._spec.shared_checkpoint
         return self.job.spec.rescale != "Never" and bool(has_directory)
 
-    def pod(self, member: int, size: int) -> Json:
+    def pod(self, member: PodId, size: int) -> Json:
         claim = self._spec.checkpoint_claim
         program = protocol.CharmSettings(
             charmrun=self._spec.charmrun,
@@ -44,6 +49,9 @@ class Charm:
         if member == LAUNCHER:
             launched.supervise(pod)
         return pod.to_json()
+
+    def rescaler(self, http: ClientSession) -> Rescaler:
+        return launched.rescaler(self.job, self.installation, http)
 
     def companions(self) -> list[Json]:
         companions = [self.job.service(), launched.secret(self.job, self.installation)]

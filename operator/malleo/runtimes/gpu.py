@@ -74,8 +74,8 @@ def assign(pod: Json, device: str, memory: int, installation: Installation) -> N
             append(container, "volumeMounts", mount)
 
 
-def rehearse(pod: Json, installation: Installation) -> None:
-    """For a dry run, since a policy may forbid what a device brings."""
+def assign_for_dry_run(pod: Json, installation: Installation) -> None:
+    """Assigns a made-up device, since an admission policy may forbid what a device brings."""
     if REQUEST_ANNOTATION in pod["metadata"]["annotations"]:
         assign(pod, "GPU-0", 0, installation)
 

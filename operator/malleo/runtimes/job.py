@@ -4,16 +4,18 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import orjson
 
 from malleo.api import objects
-from malleo.api.elasticjob import Spec
+from malleo.api.elasticjob import Role, Spec
 from malleo.api.objects import Json
+from malleo.scheduling.model.podsets import PodId
 
-LAUNCHER = -1
-"""The launcher's member number. Workers count from 0."""
+WORKERS = "worker"
+LAUNCHER = PodId("launcher", 0)
+"""A job's pod sets are named after the roles in its spec."""
 
 DEFAULT_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
 NON_ROOT_USER = 65532
@@ -64,14 +66,21 @@ class Job:
             "uid": self.uid,
         }
 
-    @property
+    @cached_property
     def priority_class(self) -> str | None:
         roles = (role for role in (self.spec.worker, self.spec.launcher) if role)
         names = (role.template["spec"].get("priorityClassName") for role in roles)
         return self.spec.priority_class_name or next((str(name) for name in names if name), None)
 
-    def pod_name(self, member: int) -> str:
-        return f"{self.stem}-launcher" if member == LAUNCHER else f"{self.stem}-worker-{member}"
+    @property
+    def roles(self) -> dict[str, Role]:
+        """By the names of their pod sets, with the workers last."""
+        launcher = {LAUNCHER.set: self.spec.launcher} if self.spec.launcher else {}
+        return {**launcher, WORKERS: self.spec.worker}
+
+    def pod_name(self, member: PodId) -> str:
+        suffix = "launcher" if member == LAUNCHER else f"worker-{member.number}"
+        return f"{self.stem}-{suffix}"
 
     def metadata(self, name: str) -> Json:
         return {
@@ -93,9 +102,9 @@ class Job:
             },
         }
 
-    def budget(self, members: Sequence[int]) -> Json:
+    def budget(self, members: Sequence[PodId]) -> Json:
         """Forbids the eviction of those pods. The launcher is always one, and has the index 0."""
-        indexes = [str(member) for member in members if member != LAUNCHER]
+        indexes = [str(member.number) for member in members if member != LAUNCHER]
         among = {"key": objects.INDEX_LABEL, "operator": "In", "values": indexes}
         return {
             "apiVersion": "policy/v1",
@@ -111,16 +120,13 @@ class Job:
             },
         }
 
-    def pod(self, member: int) -> "Pod":
-        role = self.spec.launcher if member == LAUNCHER else self.spec.worker
-        assert role is not None
-        pod = Pod(role.template)
-        index = str(max(member, 0))
+    def pod(self, member: PodId) -> "Pod":
+        pod, index = Pod(self.roles[member.set].template), str(member.number)
         ours = self.metadata(self.pod_name(member))
         labels = {
             **(pod.metadata.get("labels") or {}),
             **self.labels,
-            objects.ROLE_LABEL: "launcher" if member == LAUNCHER else "worker",
+            objects.ROLE_LABEL: member.set,
             objects.INDEX_LABEL: index,
         }
         pod.metadata |= ours | {"labels": labels}
@@ -138,11 +144,15 @@ class Job:
             "MALLEO_INDEX": index,
             "MALLEO_MIN_REPLICAS": str(self.spec.min_replicas),
             "MALLEO_MAX_REPLICAS": str(self.spec.maximum),
-            "MALLEO_LEADER_ADDR": f"{self.pod_name(0)}.{self.stem}.{self.namespace}.svc",
+            "MALLEO_LEADER_ADDR": f"{self.pod_name(worker(0))}.{self.stem}.{self.namespace}.svc",
         }
         for container in (*(pod.spec.get("initContainers") or ()), *pod.spec["containers"]):
             set_variables(container, variables)
         return pod
+
+
+def worker(number: int) -> PodId:
+    return PodId(WORKERS, number)
 
 
 def stem_of(name: str) -> str:
@@ -156,10 +166,11 @@ def private_name_of(name: str, uid: str) -> str:
     return f"{stem_of(name)}-{uid[:8]}"
 
 
-def split_pod_name(name: str) -> tuple[str, int] | None:
+@lru_cache(maxsize=2**14)
+def split_pod_name(name: str) -> tuple[str, PodId] | None:
     """The stem and the member, if a job's pod could have that name."""
     if match := _POD_NAME.fullmatch(name):
-        return match[1], int(match[2] or LAUNCHER)
+        return match[1], worker(int(match[2])) if match[2] else LAUNCHER
     return None
 
 

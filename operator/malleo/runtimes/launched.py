@@ -1,13 +1,18 @@
 """What MPI and Charm++ jobs share: a launcher with Malleo's sidecar, and workers behind SSH."""
 
 import hmac
+from functools import partial
 from pathlib import PurePosixPath
+
+from aiohttp import ClientSession
 
 from malleo.api.objects import Json
 from malleo.runtimes import account, gpu, network, protocol, ssh
 from malleo.runtimes.job import LAUNCHER, Job, Pod, append, set_variables
 from malleo.runtimes.protocol import CharmSettings, MpiSettings, Settings
+from malleo.runtimes.rescaler import ConfirmedBySidecar, Rescaler
 from malleo.runtimes.runtime import Installation, InvalidTemplate
+from malleo.scheduling.model.podsets import PodId
 
 SIDECAR = "malleo"
 
@@ -16,6 +21,10 @@ def token(job: Job, installation: Installation) -> str:
     """Derived, so that any operator with the key has it without reading a Secret."""
     assert installation.key is not None
     return hmac.new(installation.key, job.uid.encode(), "sha256").hexdigest()
+
+
+def rescaler(job: Job, installation: Installation, http: ClientSession) -> Rescaler:
+    return ConfirmedBySidecar(http, partial(token, job, installation))
 
 
 def secret(job: Job, installation: Installation) -> Json:
@@ -29,7 +38,7 @@ def secret(job: Job, installation: Installation) -> Json:
 
 
 def pod(
-    job: Job, installation: Installation, member: int, program: MpiSettings | CharmSettings
+    job: Job, installation: Installation, member: PodId, program: MpiSettings | CharmSettings
 ) -> Pod:
     if installation.image is None or installation.key is None:
         raise InvalidTemplate(

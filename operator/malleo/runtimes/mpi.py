@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from aiohttp import ClientSession
+
 from malleo.api import mpi
 from malleo.api.objects import Json
 from malleo.runtimes import launched, ssh
 from malleo.runtimes.job import LAUNCHER, Job, Pod, append, set_variables
 from malleo.runtimes.protocol import HOSTFILE, SSH_CONFIG, MpiSettings, StopSettings
+from malleo.runtimes.rescaler import Rescaler
 from malleo.runtimes.runtime import Installation, InvalidTemplate
+from malleo.scheduling.model.podsets import PodId
 
 _SSH_OPTIONS = f"-F {SSH_CONFIG}"
 
@@ -44,6 +48,7 @@ def mpirun_variables(implementation: str, slots_per_worker: int) -> dict[str, st
 class Mpi:
     job: Job
     installation: Installation
+    tightly_coupled = True
 
     @property
     def elastic(self) -> bool:
@@ -53,11 +58,11 @@ class Mpi:
     def saves(self) -> bool:
         return self._spec.checkpoint is not None
 
-    def pod(self, member: int, size: int) -> Json:
+    def pod(self, member: PodId, size: int) -> Json:
         program = MpiSettings(implementation=self._spec.implementation, stop=self._stop())
         pod = launched.pod(self.job, self.installation, member, program)
         ssh.search_job_domain(self.job, pod, self.installation.cluster_domain)
-        variables = {"K_MPI_JOB_ROLE": "launcher" if member == LAUNCHER else "worker"}
+        variables = {"K_MPI_JOB_ROLE": member.set}
         if member == LAUNCHER:
             variables |= mpirun_variables(self._spec.implementation, self.job.spec.slots_per_worker)
             if self.saves:
@@ -67,6 +72,9 @@ class Mpi:
                 variables["MALLEO_SLOTS"] = str(size * self.job.spec.slots_per_worker)
         set_variables(pod.main, variables)
         return pod.to_json()
+
+    def rescaler(self, http: ClientSession) -> Rescaler:
+        return launched.rescaler(self.job, self.installation, http)
 
     def companions(self) -> list[Json]:
         return [self.job.service(), launched.secret(self.job, self.installation)]

@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
+from aiohttp import ClientSession
+
 from malleo.api.objects import Json
 from malleo.runtimes.job import Job
+from malleo.runtimes.rescaler import Rescaler
+from malleo.scheduling.model.podsets import PodId
 
 
 class InvalidTemplate(Exception):
@@ -46,7 +50,14 @@ class Runtime(Protocol):
     def saves(self) -> bool:
         """Whether it can be asked to save and stop."""
 
-    def pod(self, member: int, size: int) -> Json:
+    @property
+    def tightly_coupled(self) -> bool:
+        """Whether the pods form one program, which ends with its launcher or with any worker."""
+
+    def rescaler(self, http: ClientSession) -> Rescaler:
+        """A new rescaler, which serves the job for as long as this operator runs."""
+
+    def pod(self, member: PodId, size: int) -> Json:
         """A member's pod in a run that starts at `size`, with no node. Raises InvalidTemplate."""
 
     def companions(self) -> list[Json]:

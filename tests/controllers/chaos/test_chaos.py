@@ -37,14 +37,16 @@ NODES, CPUS = ["a", "b", "c"], 4
 SABOTAGE = {
     "a is overbooked": """
 from dataclasses import replace
-from malleo.controllers.translate import pods as translate
-honest = translate.node
-translate.node = lambda *given: replace(honest(*given), allocatable={"cpu": 8000, "pods": 110})
+from malleo.controllers.translate import nodes
+honest = nodes.node
+nodes.node = lambda *given: replace(honest(*given), allocatable={"cpu": 8000, "pods": 110})
 """,
     "job is partial": """
-from malleo.controllers.kinds.elasticjob.adapter import JobReconciler
-honest = JobReconciler._planned
-JobReconciler._planned = lambda *given: {m: s for m, s in honest(*given).items() if m}
+from malleo.controllers.kinds.elasticjob.adapter import ElasticJobAdapter as Adapter
+honest = Adapter._new_pods
+def all_but_the_first(*given):
+    return [pod for pod in honest(*given) if not pod.build()["metadata"]["name"].endswith("-0")]
+Adapter._new_pods = all_but_the_first
 """,
 }
 

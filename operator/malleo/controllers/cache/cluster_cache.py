@@ -1,347 +1,186 @@
-"""Keeps the ledger, and the few other facts that reconcilers need, current with the cluster."""
+"""The watches on everything but workloads, and the indexes that they fill.
+
+Each watch delivers one event at a time to a synchronous callback, which updates the ledger and the
+indexes. Whoever depends on an object hears of a change through the Subscriptions.
+"""
 
 import asyncio
-import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
-from malleo.api.gpu import DEVICE_ANNOTATION
-from malleo.api.objects import COST_ANNOTATION, NODE_ANNOTATION, QUEUE_LABEL, Json, owner_of
-from malleo.controllers import members, placeholderpods
-from malleo.controllers.cache.binding_refusals import Refusals
-from malleo.controllers.cache.gpu_nodes import GpuNodes
-from malleo.controllers.cache.indexes import PodIndex, Store
-from malleo.controllers.cache.node_loss import NodeLoss
-from malleo.controllers.cache.terminating import Terminating
-from malleo.controllers.members import GangKey, Member
-from malleo.controllers.namesakes import Namesakes
+from malleo.api.objects import QUEUE_LABEL, Json, malleo_owner
+from malleo.controllers.cache.indexes import Index, Subscriptions, WorkloadKey
+from malleo.controllers.cache.nodes import NodeCache
+from malleo.controllers.cache.pods import PodCache
 from malleo.controllers.options import Disruption
-from malleo.controllers.placeholderpods import Placeholder
-from malleo.controllers.translate import holder_pods as gpupods
-from malleo.controllers.translate import pod_view as jobpods
-from malleo.controllers.translate import pods as translate
-from malleo.controllers.translate.holder_pods import Holder, SharedPod
-from malleo.controllers.translate.pod_view import JobPod
+from malleo.controllers.translate import policies
+from malleo.controllers.translate.policies import PriorityClass
 from malleo.kube import resources
 from malleo.kube.client import Client
 from malleo.kube.events import Recorder
+from malleo.kube.resources import Resource
 from malleo.kube.watch import Watch
 from malleo.runtimes.job import private_name_of
-from malleo.scheduling.model.devices import is_unnamed
-from malleo.scheduling.model.pods import PodInfo
-from malleo.scheduling.state.cluster import Node
+from malleo.scheduling.model.selectors import Labels, Selector
 from malleo.scheduling.state.ledger import Ledger
 
-WHOLE_NODE = {"pods": 10**6}
-"""What a pod is taken to request if that cannot be read."""
+DEFAULT = ""
+"""The key under which the default PriorityClass and the default StorageClasses are found too."""
+DEFAULT_STORAGE_CLASS = "storageclass.kubernetes.io/is-default-class"
 
-NameKey = tuple[str, str]
-"""A namespace and a name."""
+# Rights that were written by hand for an older release may not allow these watches.
+OPTIONAL = resources.SERVICES, resources.CSI_DRIVERS, resources.STORAGE_CAPACITIES
+
+Handler = Callable[[Json], None]
 
 
-class Mirror:
+class ClusterCache:
     def __init__(
         self,
         kube: Client,
         ledger: Ledger,
-        namespace: str,
         events: Recorder,
+        subscriptions: Subscriptions,
+        workloads_of: Callable[[Json], Sequence[WorkloadKey]],
+        outcome: Callable[[Resource, Json, Exception | None], None],
+        own_namespace: str,
         disruption: Disruption,
     ) -> None:
-        self._termination_taints = disruption.termination_taints
-        self.node_loss = NodeLoss(disruption.node_loss_seconds)
-        self.terminating = Terminating(disruption.reclaim_grace_seconds)
-        self.refusals = Refusals(lambda namespace: self.setting_changed(namespace))
-        self.namesakes = Namesakes()
-        self.node_troubled: Callable[[str], None] = lambda name: None
-        """It has gone, or its readiness, cordon or taints have changed."""
-        self._events = events
-        self._bad_costs: dict[str, str] = {}
-        self.namespace = namespace
-        """The operator's own."""
-        self.ledger_changed: Callable[[], None] = lambda: None
-        self.quota_changed: Callable[[str], None] = lambda namespace: None
-        self.setting_changed: Callable[[str | None], None] = lambda namespace: None
-        """Something that workloads' demands depend on has changed, there or (None) cluster-wide."""
-
-        self.priority_classes = Store(self._setting_changed)
-        self.limit_ranges = Store(self._setting_changed)
-        self.claims = Store(self._setting_changed)
-        self.storage_classes = Store(self._setting_changed)
-        self.volumes = Store(self._volume_changed)
-        self.csi_drivers = Store(self._setting_changed)
-        self.storage_capacities = Store(self._capacity_changed)
-        self.minding_capacity: set[str] = set()
-        """The namespaces with a workload whose nodes have depended on those."""
+        """`workloads_of` says whose a pod is, and `outcome` is told of unreadable objects."""
+        self.subscriptions = subscriptions
+        self.is_synced = False
         self._ledger = ledger
-        self.queues = Store(lambda queue: self.ledger_changed())
-        self.job_pods = PodIndex[NameKey, JobPod]()
-        """Under a job's name are its own pods, and those of any earlier job of that name."""
-        self.members = PodIndex[GangKey, Member]()
-        self.shared_pods = PodIndex[NameKey, SharedPod]()
-        self.placeholders = PodIndex[NameKey, Placeholder]()
-        """By namespace and owner's UID."""
-        self.holders = PodIndex[str, Holder]()
-        """By node."""
-        self.sharers: dict[str, NameKey] = {}
-        """The names of all pods that are on a shared GPU, by UID."""
-        self.gpu_nodes = GpuNodes(ledger, lambda: self.ledger_changed())
-        self.own_budgets: dict[NameKey, tuple[str, int]] = {}
-        """By a job's namespace and UID: its budget's UID, and how many pods that holds."""
-        self._budget_owners: dict[str, NameKey] = {}
-        self.intruders: set[str] = set()
-        """Pods that a former leader's last requests have put on a node with no room for them."""
-        self._expected: dict[str, NameKey] = {}
+        self.nodes = NodeCache(ledger, subscriptions, events, disruption)
+        self.pods = PodCache(ledger, subscriptions, workloads_of, own_namespace, disruption)
 
-        self.pods = Watch(kube, resources.PODS, self._pod, self._pod_gone)
-        # Rights that were written by hand for an older release may not allow these.
-        optional = [
-            Watch(
-                kube, resources.SERVICES, self.namesakes.see_service, self.namesakes.service_gone
+        # These indexes are by name.
+        self.namespaces = Index[str, Labels](subscriptions)
+        self.priority_classes = Index[str, PriorityClass](subscriptions)
+        self.queues = Index[str, Json](subscriptions)
+        self.queue_selectors = Index[str, Selector](subscriptions)
+        """A Queue's namespaceSelector is all that a workload's reconciler needs of the Queue."""
+        self.storage_classes = Index[str, Json](subscriptions)
+        self.csi_drivers = Index[str, Json](subscriptions)
+        self.volumes = Index[str | tuple[str | None], Json](subscriptions)
+        """A tuple with the name of a StorageClass finds that class's volumes."""
+        # These indexes are by namespace and name.
+        self.claims = Index[tuple[str, str], Json](subscriptions)
+        self.service_owners = Index[tuple[str, str], Json](subscriptions)
+        """The reference to each Service's owner, which is empty unless the owner is Malleo's."""
+        self.own_budgets = Index[tuple[str, str], tuple[str, int]](subscriptions)
+        """The UID and minAvailable of the PodDisruptionBudgets that Malleo has created."""
+        # These indexes are by namespace.
+        self.limit_ranges = Index[str, Json](subscriptions)
+        self.quotas = Index[str, Json](subscriptions)
+        self.storage_capacities = Index[str, Json](subscriptions)
+        """By StorageClass."""
+
+        handlers: dict[Resource, tuple[Handler, Handler]] = {
+            resources.PODS: (lambda pod: self.pods.put(pod, self.is_synced), self.pods.remove),
+            resources.NODES: (self.nodes.put, self.nodes.remove),
+            resources.GPU_NODES: (self.nodes.put_gpus, self.nodes.remove_gpus),
+            resources.NAMESPACES: (self._put_namespace, self._remove_namespace),
+            resources.QUOTAS: (self._put_quota, self._remove_quota),
+            resources.BUDGETS: (self._put_budget, self._remove_budget),
+            resources.QUEUES: (self._put_queue, self._remove_queue),
+            resources.PRIORITY_CLASSES: _into(
+                self.priority_classes, _priority_class_keys, policies.priority_class
             ),
-            Watch(kube, resources.CSI_DRIVERS, self.csi_drivers.put, self.csi_drivers.remove),
-            Watch(
-                kube,
-                resources.STORAGE_CAPACITIES,
-                self.storage_capacities.put,
-                self.storage_capacities.remove,
+            resources.SERVICES: _into(
+                self.service_owners, _full_name, lambda obj: malleo_owner(obj) or {}
             ),
-        ]
-        for watch in optional:
-            watch.optional = True
-        self.watches = [
-            self.pods,
-            *optional,
-            Watch(kube, resources.NODES, self._node, self._node_gone),
-            Watch(kube, resources.NAMESPACES, self._namespace, self._namespace_gone),
-            Watch(kube, resources.QUOTAS, self._quota, self._quota_gone),
-            Watch(kube, resources.BUDGETS, self._budget, self._budget_gone),
-            Watch(kube, resources.QUEUES, self._queue, self._queue_gone),
-            Watch(kube, resources.GPU_NODES, self.gpu_nodes.put, self.gpu_nodes.remove),
-            *(
-                Watch(kube, resource, store.put, store.remove)
-                for resource, store in (
-                    (resources.PRIORITY_CLASSES, self.priority_classes),
-                    (resources.LIMIT_RANGES, self.limit_ranges),
-                    (resources.CLAIMS, self.claims),
-                    (resources.STORAGE_CLASSES, self.storage_classes),
-                    (resources.VOLUMES, self.volumes),
-                )
+            resources.CLAIMS: _into(self.claims, _full_name),
+            resources.VOLUMES: _into(self.volumes, _volume_keys),
+            resources.STORAGE_CLASSES: _into(self.storage_classes, _storage_class_keys),
+            resources.CSI_DRIVERS: _into(self.csi_drivers, lambda o: [o["metadata"]["name"]]),
+            resources.LIMIT_RANGES: _into(
+                self.limit_ranges, lambda o: [o["metadata"]["namespace"]]
             ),
-        ]
+            resources.STORAGE_CAPACITIES: _into(
+                self.storage_capacities, lambda obj: [obj["storageClassName"]]
+            ),
+        }
+        self.watches = {
+            resource: Watch(kube, resource, *pair, optional=resource in OPTIONAL, outcome=outcome)
+            for resource, pair in handlers.items()
+        }
 
-    async def synced(self) -> None:
-        await asyncio.gather(*(watch.synced.wait() for watch in self.watches))
+    async def sync(self) -> None:
+        """Returns once every watch has listed its objects."""
+        await asyncio.gather(*(watch.synced.wait() for watch in self.watches.values()))
+        self.is_synced = True
 
-    def expect(self, gang: GangKey, member: Member) -> None:
-        """Adds a member that stands for a pod until its maker has made it."""
-        self._expected[member.uid] = gang.namespace, member.name
-        self.members.put(gang, member.uid, member)
+    def _put_namespace(self, obj: Json) -> None:
+        name, labels = obj["metadata"]["name"], obj["metadata"].get("labels", {})
+        self._ledger.set_namespace(name, labels, labels.get(QUEUE_LABEL) or None)
+        self.namespaces.put(name, labels, name)
 
-    def expects(self, uid: str) -> bool:
-        return uid in self._expected
+    def _remove_namespace(self, obj: Json) -> None:
+        self._ledger.remove_namespace(obj["metadata"]["name"])
+        self.namespaces.remove(obj["metadata"]["name"])
 
-    def expect_no_more(self, uid: str) -> None:
-        if uid in self._expected:
-            del self._expected[uid]
-            self.members.remove(uid)
+    def _put_quota(self, obj: Json) -> None:
+        meta = obj["metadata"]
+        self._ledger.set_quota(meta["namespace"], policies.quota(obj))
+        self.quotas.put(meta["uid"], obj.get("status", {}), meta["namespace"])
 
-    def _setting_changed(self, obj: Json) -> None:
-        self.setting_changed(obj["metadata"].get("namespace"))
+    def _remove_quota(self, obj: Json) -> None:
+        self._ledger.remove_quota(obj["metadata"]["namespace"], obj["metadata"]["name"])
+        self.quotas.remove(obj["metadata"]["uid"])
 
-    def _volume_changed(self, volume: Json) -> None:
-        self.setting_changed(volume.get("spec", {}).get("claimRef", {}).get("namespace"))
-
-    def _capacity_changed(self, _capacity: Json) -> None:
-        for namespace in self.minding_capacity:
-            self.setting_changed(namespace)
-
-    def _pod(self, pod: Json) -> None:
-        try:
-            self._read_pod(pod)
-        except Exception:
-            self._hold_room(pod)
-            raise
-        finally:
-            self.ledger_changed()
-
-    def _hold_room(self, pod: Json) -> None:
-        """A pod that cannot be read still runs on its node."""
-        meta = pod["metadata"]
-        if _has_ended(pod):
-            self._ledger.remove_pod(meta["uid"])
-        elif node := pod["spec"].get("nodeName"):
-            try:
-                footprint = translate.footprint(pod)
-            except Exception:
-                footprint = PodInfo(meta["namespace"], WHOLE_NODE)
-            device = meta.get("annotations", {}).get(DEVICE_ANNOTATION)
-            self._ledger.set_pod(meta["uid"], footprint, node, device=device)
-
-    def _read_pod(self, pod: Json) -> None:
-        meta, node = pod["metadata"], pod["spec"].get("nodeName")
-        uid, annotations = meta["uid"], meta.get("annotations", {})
-        if placeholder := placeholderpods.parse(pod):
-            self.placeholders.put((meta["namespace"], placeholder.owner), uid, placeholder)
-            return
-        member = None
-        if ours := jobpods.parse(pod):
-            node = node or annotations.get(NODE_ANNOTATION)
-            member = self._job_pod(meta["namespace"], ours)
-        else:
-            self.job_pods.remove(uid)
-        placed_by_malleo = bool(ours) or members.is_placed_by_malleo(pod)
-        if not placed_by_malleo:  # kube-scheduler has preempted others to make that room for it
-            node = node or pod.get("status", {}).get("nominatedNodeName") or None
-        self.namesakes.see_pod(meta, bool(ours))
-        self.refusals.see(pod)
-        self._shared_pod(meta, gpupods.shared_pod(pod))
-        if not ours and (gang := members.key_of(pod)):
-            self.members.put(gang, uid, members.parse(pod))
-        else:
-            self.members.remove(uid)
-
-        if device := annotations.get(DEVICE_ANNOTATION):
-            self.sharers[uid] = meta["namespace"], meta["name"]
-        ended = _has_ended(pod)
-        if member or not ended:
-            leaves_by = self.terminating.see(meta, placed_by_malleo, time.time())
-            device = None if is_unnamed(device) else device
-            unplanned = self._ledger.set_pod(
-                uid, translate.footprint(pod), node, leaves_by, member, device
-            )
-            if unplanned and placed_by_malleo and self._overbooks(uid):
-                self.intruders.add(uid)
-        if ended:
-            self._ledger.remove_pod(uid)
-        if holder := gpupods.holder(pod, self.namespace):
-            self.holders.put(holder.node, uid, holder)
-
-    def _overbooks(self, uid: str) -> bool:
-        seat, cluster = self._ledger.allocation_of(uid), self._ledger.cluster
-        known = all(watch.synced.is_set() for watch in self.watches)
-        return bool(
-            known and seat and seat.node in cluster.nodes and cluster.is_overbooked(seat.node or "")
-        )
-
-    def _job_pod(self, namespace: str, pod: JobPod) -> tuple[str, int] | None:
-        """Returns the seat that it confirms, if it is new: an old one may have its number."""
-        key = namespace, pod.job_name
-        old = self.job_pods.of(key).get(pod.uid)
-        self.job_pods.put(key, pod.uid, pod.following(old))
-        # A pod of any name, in any namespace, can give the UID of another's job.
-        workload = self._ledger.workloads.get(pod.job_uid)
-        is_its_job = workload is not None and workload.name == "/".join(key)
-        return (pod.job_uid, pod.member) if is_its_job and not old else None
-
-    def _shared_pod(self, meta: Json, pod: SharedPod | None) -> None:
-        if pod is None:
-            self.shared_pods.remove(meta["uid"])
-            return
-        if self._expected.get(pod.owner) == (meta["namespace"], meta["name"]):
-            self._ledger.hand_over(pod.owner, pod.uid)
-            self.expect_no_more(pod.owner)
-        self.shared_pods.put((meta["namespace"], meta["name"]), pod.uid, pod)
-
-    def _pod_gone(self, pod: Json) -> None:
-        uid = pod["metadata"]["uid"]
-        self._ledger.remove_pod(uid)
-        self.sharers.pop(uid, None)
-        self.intruders.discard(uid)
-        self.refusals.forget(uid)
-        for index in (
-            self.job_pods,
-            self.members,
-            self.shared_pods,
-            self.holders,
-            self.placeholders,
-            self.namesakes.pods,
-            self.terminating.slow,
-        ):
-            index.remove(uid)
-        self.ledger_changed()
-
-    def _node(self, node: Json) -> None:
-        name = node["metadata"]["name"]
-        old = self._ledger.cluster.nodes.get(name)
-        self.node_loss.see(name, *translate.readiness(node), time.time())
-        try:
-            new = translate.node(node, self._termination_taints)
-        except Exception:  # its pods stay, and it gets no more
-            self._ledger.set_node(replace(old or Node(name, {}), allocatable={}))
-            raise
-        self._ledger.set_node(new)
-        if old and (old.ready, old.taints, old.going) != (new.ready, new.taints, new.going):
-            self.node_troubled(new.name)
-        self._mind_cost(node)
-        self.ledger_changed()
-
-    def _mind_cost(self, node: Json) -> None:
-        meta, known = node["metadata"], self._bad_costs.pop(node["metadata"]["name"], None)
-        if translate.cost(node) is None:
-            text = self._bad_costs[meta["name"]] = meta["annotations"][COST_ANNOTATION][:40]
-            about = {"kind": "Node", "name": meta["name"], "uid": meta["uid"]}
-            if text != known:
-                message = (
-                    f"the annotation {COST_ANNOTATION} is {text!r}, not a number; it counts as 0"
-                )
-                self._events.record(about, "InvalidCost", message, warning=True)
-
-    def _node_gone(self, node: Json) -> None:
-        self._bad_costs.pop(node["metadata"]["name"], None)
-        self.node_loss.forget(node["metadata"]["name"])
-        self._ledger.remove_node(node["metadata"]["name"])
-        self.node_troubled(node["metadata"]["name"])
-        self.ledger_changed()
-
-    def _namespace(self, namespace: Json) -> None:
-        meta = namespace["metadata"]
-        labels = meta.get("labels", {})
-        self._ledger.set_namespace(meta["name"], labels, labels.get(QUEUE_LABEL) or None)
-        self.setting_changed(meta["name"])
-        self.ledger_changed()
-
-    def _namespace_gone(self, namespace: Json) -> None:
-        self._ledger.remove_namespace(namespace["metadata"]["name"])
-
-    def _quota(self, quota: Json) -> None:
-        self._ledger.set_quota(quota["metadata"]["namespace"], translate.quota(quota))
-        self.quota_changed(quota["metadata"]["namespace"])
-        self.ledger_changed()
-
-    def _quota_gone(self, quota: Json) -> None:
-        self._ledger.remove_quota(quota["metadata"]["namespace"], quota["metadata"]["name"])
-        self.quota_changed(quota["metadata"]["namespace"])
-        self.ledger_changed()
-
-    def _budget(self, budget: Json) -> None:
-        meta, owner = budget["metadata"], owner_of(budget, "ElasticJob")
+    def _put_budget(self, obj: Json) -> None:
+        meta, owner = obj["metadata"], malleo_owner(obj)
         if owner and meta["name"] == private_name_of(owner["name"], owner["uid"]):
-            # It is against drains, and not against Malleo.
-            job = self._budget_owners[meta["uid"]] = meta["namespace"], owner["uid"]
-            self.own_budgets[job] = meta["uid"], budget["spec"].get("minAvailable", -1)
-            return
-        self._ledger.set_budget(translate.budget(budget))
-        self.ledger_changed()
+            # Malleo's own budgets protect pods from drains, and not from the planner.
+            view = meta["uid"], obj["spec"].get("minAvailable", -1)
+            self.own_budgets.put(meta["uid"], view, (meta["namespace"], meta["name"]))
+        else:
+            self._ledger.set_budget(policies.budget(obj))
 
-    def _budget_gone(self, budget: Json) -> None:
-        uid = budget["metadata"]["uid"]
-        job = self._budget_owners.pop(uid, None)
-        if job in self.own_budgets and self.own_budgets[job][0] == uid:
-            del self.own_budgets[job]
-        self._ledger.remove_budget(budget["metadata"]["namespace"], budget["metadata"]["name"])
-        self.ledger_changed()
+    def _remove_budget(self, obj: Json) -> None:
+        self.own_budgets.remove(obj["metadata"]["uid"])
+        self._ledger.remove_budget(obj["metadata"]["namespace"], obj["metadata"]["name"])
 
-    def _queue(self, queue: Json) -> None:
-        if self._ledger.set_queue(translate.queue(queue)):
-            self.setting_changed(None)
-        self.queues.put(queue)
+    def _put_queue(self, obj: Json) -> None:
+        self._ledger.set_queue(queue := policies.queue(obj))
+        self.queue_selectors.put(queue.name, queue.namespaces, queue.name)
+        self.queues.put(queue.name, _whole(obj), queue.name)
 
-    def _queue_gone(self, queue: Json) -> None:
-        self._ledger.remove_queue(queue["metadata"]["name"])
-        self.setting_changed(None)
-        self.queues.remove(queue)
+    def _remove_queue(self, obj: Json) -> None:
+        self._ledger.remove_queue(name := obj["metadata"]["name"])
+        self.queue_selectors.remove(name)
+        self.queues.remove(name)
 
 
-def _has_ended(pod: Json) -> bool:
-    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+def _whole(obj: Json) -> Json:
+    obj["metadata"].pop("managedFields", None)
+    return obj
+
+
+def _into(
+    index: Index[Any, Any],
+    keys: Callable[[Json], Sequence[Hashable]],
+    view: Callable[[Json], object] = _whole,
+) -> tuple[Handler, Handler]:
+    """The two handlers of a watch that only fills an index."""
+    return (
+        lambda obj: index.put(obj["metadata"]["uid"], view(obj), *keys(obj)),
+        lambda obj: index.remove(obj["metadata"]["uid"]),
+    )
+
+
+def _full_name(obj: Json) -> list[Hashable]:
+    return [(obj["metadata"]["namespace"], obj["metadata"]["name"])]
+
+
+def _priority_class_keys(obj: Json) -> list[Hashable]:
+    return [obj["metadata"]["name"], *([DEFAULT] if obj.get("globalDefault") else [])]
+
+
+def _storage_class_keys(obj: Json) -> list[Hashable]:
+    is_default = obj["metadata"].get("annotations", {}).get(DEFAULT_STORAGE_CLASS) == "true"
+    return [obj["metadata"]["name"], *([DEFAULT] if is_default else [])]
+
+
+def _volume_keys(obj: Json) -> list[Hashable]:
+    return [obj["metadata"]["name"], (obj["spec"].get("storageClassName"),)]

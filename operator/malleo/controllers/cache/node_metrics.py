@@ -4,12 +4,11 @@ import asyncio
 import logging
 import time
 
-from malleo.api.objects import Json
+from malleo.api.objects import Json, timestamp
 from malleo.api.quantity import amount
-from malleo.controllers.translate.pods import timestamp
 from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import NODE_METRICS
-from malleo.scheduling.model.pods import Amounts
+from malleo.scheduling.model.resources import Amounts
 from malleo.scheduling.state.ledger import Ledger
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ async def follow_usage(kube: Client, ledger: Ledger) -> None:
             if trouble != error.status:
                 log.info("placing pods without real load: %s", error)
             answer, trouble = {}, error.status
-        ledger.cluster.set_usage(fresh_usage(answer.get("items") or [], time.time()))
+        ledger.set_load(fresh_usage(answer.get("items") or [], time.time()))
         await asyncio.sleep(POLL_SECONDS)
 
 
@@ -38,6 +37,6 @@ def fresh_usage(readings: list[Json], now: float) -> dict[str, Amounts]:
             if timestamp(reading["timestamp"]) > now - STALE_SECONDS:
                 amounts = {name: amount(name, reading["usage"][name]) for name in ("cpu", "memory")}
                 usage[reading["metadata"]["name"]] = amounts
-        except (KeyError, TypeError, ValueError):  # no server checks an aggregated API's answers
+        except (KeyError, TypeError, ValueError):  # No server checks an aggregated API's answers.
             log.debug("a node's metrics are malformed: %r", reading)
     return usage

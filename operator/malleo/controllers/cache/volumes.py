@@ -1,80 +1,81 @@
-"""The nodes that a pod's claim leaves it."""
+"""Works out to which nodes a pod's volume claims confine the pod."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 from malleo.api.objects import Json
 from malleo.api.quantity import amount
-from malleo.controllers.cache.cluster_cache import Mirror
-from malleo.controllers.translate import pods as translate
+from malleo.controllers.cache.cluster_cache import DEFAULT, ClusterCache
+from malleo.controllers.cache.indexes import Reader
+from malleo.controllers.translate import selectors as translate
 from malleo.scheduling.model.selectors import NodeSelector, NodeTerm, Requirement, Selector
 
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
-DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
-def bound_volume(mirror: Mirror, claim: Json) -> Json | None:
-    return mirror.volumes.get(None, claim["spec"].get("volumeName", ""))
+class Volumes:
+    def __init__(self, cache: ClusterCache, reader: Reader) -> None:
+        self._cache = cache
+        self._reader = reader
 
+    def bound_volume(self, claim: Json) -> Json | None:
+        return self._reader.one(self._cache.volumes, claim["spec"].get("volumeName", ""))
 
-def claim_from(mirror: Mirror, namespace: str, ephemeral: Json) -> Json:
-    """The claim that Kubernetes will make for an ephemeral volume."""
-    spec = {"volumeMode": "Filesystem", **ephemeral["volumeClaimTemplate"]["spec"]}
-    if spec.get("storageClassName") is None:
-        classes = (each["metadata"] for each in mirror.storage_classes.all(None))
-        defaults = [m for m in classes if m.get("annotations", {}).get(DEFAULT_CLASS) == "true"]
-        defaults.sort(key=lambda meta: meta["name"])
-        if newest := max(defaults, key=lambda meta: meta["creationTimestamp"], default=None):
-            spec["storageClassName"] = newest["name"]
-    return {"metadata": {"namespace": namespace, "name": ""}, "spec": spec}
+    def ephemeral_claim(self, namespace: str, ephemeral: Json) -> Json:
+        """The claim that Kubernetes will create for an ephemeral volume."""
+        spec = {"volumeMode": "Filesystem", **ephemeral["volumeClaimTemplate"]["spec"]}
+        if spec.get("storageClassName") is None:
+            classes = self._reader.all(self._cache.storage_classes, DEFAULT).values()
+            defaults = sorted((each["metadata"] for each in classes), key=lambda m: m["name"])
+            if newest := max(defaults, key=lambda meta: meta["creationTimestamp"], default=None):
+                spec["storageClassName"] = newest["name"]
+        return {"metadata": {"namespace": namespace, "name": ""}, "spec": spec}
 
+    def awaits_volume(self, claim: Json) -> bool:
+        """Whether the claim must be bound before its pod's node can be chosen."""
+        mode = (self._class_of(claim) or {}).get("volumeBindingMode")
+        return mode != "WaitForFirstConsumer" and not claim["spec"].get("volumeName")
 
-def awaits_volume(mirror: Mirror, claim: Json) -> bool:
-    """Whether it is to be bound without regard to its pod, whose node depends on the outcome."""
-    mode = (_class_of(mirror, claim) or {}).get("volumeBindingMode")
-    return mode != "WaitForFirstConsumer" and not claim["spec"].get("volumeName")
+    def node_affinity(self, claim: Json) -> tuple[NodeSelector, ...]:
+        """kube-scheduler binds an unbound claim, but only on the node that the pod is pinned to."""
+        if volume := self.bound_volume(claim):
+            return translate.volume_affinity(volume)
+        if (storage_class := self._class_of(claim)) is None:
+            return ()
+        if node := claim["metadata"].get("annotations", {}).get(SELECTED_NODE):
+            return (translate.only_node(node),)
+        if storage_class["provisioner"] != NO_PROVISIONER:
+            with_space = self._nodes_with_space(claim, storage_class)
+            return *translate.allowed_topologies(storage_class), *with_space
+        volumes = self._reader.all(self._cache.volumes, (storage_class["metadata"]["name"],))
+        offers = (translate.volume_affinity(v) for v in volumes.values() if _suits(v, claim))
+        terms = (term for offer in offers for term in (offer[0].terms if offer else [NodeTerm()]))
+        return (NodeSelector(tuple(dict.fromkeys(terms))),)
 
+    def _class_of(self, claim: Json) -> Json | None:
+        name = claim["spec"].get("storageClassName")
+        return self._reader.one(self._cache.storage_classes, name) if name else None
 
-def reach(mirror: Mirror, claim: Json) -> tuple[NodeSelector, ...]:
-    """kube-scheduler binds an unbound claim, but only on the node that the pod is pinned to."""
-    if volume := bound_volume(mirror, claim):
-        return translate.volume_affinity(volume)
-    if (storage_class := _class_of(mirror, claim)) is None:
-        return ()
-    if node := claim["metadata"].get("annotations", {}).get(SELECTED_NODE):
-        return (translate.only_node(node),)
-    if storage_class["provisioner"] != NO_PROVISIONER:
-        return *translate.allowed_topologies(storage_class), *_capacity(
-            mirror, claim, storage_class
+    def _nodes_with_space(self, claim: Json, storage_class: Json) -> tuple[NodeSelector, ...]:
+        """Empty unless the class's driver reports its capacity."""
+        driver = self._reader.one(self._cache.csi_drivers, storage_class["provisioner"])
+        if driver is None or not driver["spec"].get("storageCapacity"):
+            return ()
+        size = amount("storage", claim["spec"]["resources"]["requests"]["storage"])
+        reports = self._reader.all(
+            self._cache.storage_capacities, storage_class["metadata"]["name"]
         )
-    offers = (translate.volume_affinity(v) for v in mirror.volumes.all(None) if _suits(v, claim))
-    terms = (term for offer in offers for term in (offer[0].terms if offer else [NodeTerm()]))
-    return (NodeSelector(tuple(dict.fromkeys(terms))),)
-
-
-def _class_of(mirror: Mirror, claim: Json) -> Json | None:
-    return mirror.storage_classes.get(None, claim["spec"].get("storageClassName") or "")
-
-
-def _capacity(mirror: Mirror, claim: Json, storage_class: Json) -> tuple[NodeSelector, ...]:
-    """The nodes on which the class's driver has space for the claim, if the driver says."""
-    driver = mirror.csi_drivers.get(None, storage_class["provisioner"])
-    if driver is None or not driver["spec"].get("storageCapacity"):
-        return ()
-    mirror.minding_capacity.add(claim["metadata"]["namespace"])
-    size = amount("storage", claim["spec"]["resources"]["requests"]["storage"])
-    places = (
-        translate.selector(each.get("nodeTopology"))
-        for each in mirror.storage_capacities.everywhere()
-        if each["storageClassName"] == storage_class["metadata"]["name"]
-        and amount("storage", each.get("maximumVolumeSize") or each.get("capacity") or 0) >= size
-    )
-    return (_any_of(places),)
+        places = (
+            translate.selector(each.get("nodeTopology"))
+            for each in reports.values()
+            if amount("storage", each.get("maximumVolumeSize") or each.get("capacity") or 0) >= size
+        )
+        return (_any_of(places),)
 
 
 def _any_of(selectors: Iterable[Selector]) -> NodeSelector:
-    """A driver for local disks reports each node apart, and those become one set of values."""
+    """A driver for local disks reports each node separately, so such selectors are merged."""
     values, others = defaultdict[str, set[str]](set), []
     for selector in selectors:
         if len(rules := selector.requirements) == 1 and rules[0].operator == "In":
@@ -91,7 +92,7 @@ def _suits(volume: Json, claim: Json) -> bool:
     size = wants["resources"]["requests"]["storage"]
     return (
         (holder.get("namespace"), holder.get("name")) == (meta["namespace"], meta["name"])
-        and all(has.get(key) == wants.get(key) for key in ("storageClassName", "volumeMode"))
+        and has.get("volumeMode") == wants.get("volumeMode")
         and set(wants["accessModes"]) <= set(has["accessModes"])
         and amount("storage", has["capacity"]["storage"]) >= amount("storage", size)
         and translate.selector(wants.get("selector", {})).matches(

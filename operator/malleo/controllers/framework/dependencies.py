@@ -1,47 +1,37 @@
-"""What all reconcilers share."""
+"""What all reconcilers of one controller share."""
 
-import asyncio
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import aiohttp
 
-from malleo.controllers.cache.cluster_cache import Mirror
+from malleo.controllers.cache.cluster_cache import ClusterCache
+from malleo.controllers.framework.groups import GroupAdmission
 from malleo.controllers.framework.set_aside import SetAside
-from malleo.controllers.makers import Maker
-from malleo.controllers.members import GangKey
-from malleo.controllers.options import Disruption
+from malleo.controllers.framework.workqueue import WorkQueue
+from malleo.controllers.options import Options
 from malleo.controllers.pods.autoscaler_placeholders import Placeholders
-from malleo.controllers.pods.binding import Binding
 from malleo.controllers.pods.dry_run import DryRuns
+from malleo.kube.background import BackgroundWrites
 from malleo.kube.client import Client
 from malleo.kube.events import Recorder
-from malleo.runtimes.runtime import Installation
+from malleo.scheduling.cycle.plan import Planner
 from malleo.scheduling.state.ledger import Ledger
 
 
 @dataclass(frozen=True)
-class Context:
+class Dependencies:
+    options: Options
     kube: Client
     http: aiohttp.ClientSession
+    """For requests to the sidecars of launchers."""
+    background: BackgroundWrites
     events: Recorder
-    aside: SetAside
+    set_aside: SetAside
+    queue: WorkQueue
     ledger: Ledger
-    mirror: Mirror
+    planner: Planner
+    """Only the scheduler plans. Everything else may ask the planner questions."""
+    cache: ClusterCache
     dry_runs: DryRuns
     placeholders: Placeholders
-    installation: Installation
-    binding: Binding
-    disruption: Disruption
-    tasks: asyncio.TaskGroup
-    ledger_changed: Callable[[], None]
-    serves: Callable[[GangKey], bool] = lambda gang: True
-    """Whether the gang is this controller's, of several."""
-    makers: dict[tuple[str, str], Maker] = field(default_factory=dict)
-    """By namespace and UID."""
-
-    def spawn(self, work: Coroutine[None, None, None]) -> None:
-        try:
-            self.tasks.create_task(work)
-        except RuntimeError:  # a timer has outlived the controller
-            work.close()
+    groups: GroupAdmission

@@ -1,108 +1,171 @@
-"""What one pass over a workload writes down: conditions, Events, and when to look again."""
+"""What an adapter is given for one pass over its workload. Nothing here does any I/O."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 from malleo.api.workload import Standing, WorkloadStatus
-from malleo.scheduling.model.workload import PendingReason, Reason
-from malleo.scheduling.placement.topology import Topology
-from malleo.scheduling.state.cluster import Cluster
+from malleo.controllers.cache.references import References
+from malleo.controllers.framework.dependencies import Dependencies
+from malleo.controllers.framework.templates import Templates
+from malleo.controllers.pods.explanations import is_warning
+from malleo.controllers.pods.refusals import Refused
+from malleo.controllers.translate.pod_view import PodView
+from malleo.scheduling.model.pods import PodTemplateInfo
+from malleo.scheduling.model.podsets import PodSet, Topology, WorkloadSpec
+from malleo.scheduling.model.reasons import PendingReason
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.placement.filters import has_lost_its_node
 
-LONGEST_PAUSE = 360
-
-# The first pause before another try.
+# The first pause before another try, in seconds. Each setback in a row doubles the pause.
 AFTER_LOSS = 0.25
 AFTER_REFUSAL = 2
 AFTER_STALL = 15
+LONGEST_PAUSE = 360
 
-RECHECK_SECONDS = 2
+POLL_SECONDS = 2
 LEAVING_SECONDS = 30
-"""How soon the pod of a released seat is expected to be terminating."""
+"""How soon the pod of a released allocation is expected to be terminating."""
 
 
-class Record:
-    def __init__(
-        self, status: WorkloadStatus, now: float, event: Callable[[str, str, bool], None]
-    ) -> None:
-        self.now = now
-        self.time = datetime.fromtimestamp(now, UTC)
-        self.again_at: float | None = None
-        self._status = status
-        self._event = event
+class Timer(NamedTuple):
+    expired: bool
 
-    def condition(self, kind: str, holds: bool, reason: str, message: str) -> None:
-        self._status.set_condition(kind, holds, reason, message, self.time)
-        if kind == "Admitted":
-            self._status.standing = None
 
-    def since(self, kind: str) -> datetime:
-        """When the condition last changed, rounded up: it is stored in whole seconds."""
-        condition = self._status.condition(kind)
-        stored = condition.last_transition_time if condition else self.time
-        return datetime.fromtimestamp(stored.timestamp() + 1, UTC)
+class Terms(NamedTuple):
+    """The fields of a WorkloadSpec that every kind of workload has."""
 
-    def mind_topology(self, topology: Topology | None, cluster: Cluster) -> None:
-        if topology and not topology.is_known(cluster):
-            message = f"no node has the label {topology.key}, so topology.preferred has no effect"
-            self.event("UnknownTopology", message, warning=True)
+    priority: int
+    may_preempt: bool
+    queue: str
+    preemptible: bool
+    estimate: float | None
+    submitter: str
+    topology: Topology | None
 
-    def event(self, reason: str, message: str, warning: bool = False) -> None:
-        self._event(reason, message, warning)
+    def spec(self, pod_sets: Sequence[PodSet], **own: Any) -> WorkloadSpec:
+        """The spec is rigid unless `own`, the fields that the kind sets itself, says otherwise."""
+        rigid: dict[str, Any] = {"elastic": False, "rescale_timeout": LEAVING_SECONDS}
+        return WorkloadSpec(tuple(pod_sets), **(rigid | self._asdict() | own))
 
-    def wait(self, wait: PendingReason | None) -> None:
-        if wait is not None:
-            before = self._status.condition("Admitted")
-            self.condition("Admitted", False, wait.reason, wait.message)
-            if wait.rank is not None:
-                self._status.standing = Standing(
-                    rank=list(wait.rank), reserved=wait.reserved, fitting=wait.fitting
-                )
-            if before is None or before.reason != wait.reason:
-                self.event(wait.reason, wait.message, is_warning(wait))
+
+@dataclass
+class Step:
+    deps: Dependencies
+    uid: str
+    """The workload's UID in the ledger."""
+    submitted: float
+    status: WorkloadStatus
+    references: References
+    """Reading the cache through this object wakes the reconciler when what was read changes."""
+    templates: Templates
+    terms: Terms
+    missing_class: PendingReason | None
+    missing_queue: PendingReason | None
+    refusals: list[Refused]
+    """What the API server refused in the last pass."""
+    now: float
+    record_event: Callable[[str, str, bool], None]
+    wake: Callable[[], None]
+    """Starts a later pass. An adapter may hand this to something that outlives the step."""
+    requeue_at: float | None = None
+    repeats: bool = False
+    """An adapter sets this to have its methods called once more before anything is written."""
+    time: datetime = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.time = datetime.fromtimestamp(self.now, UTC)
+        self.ledger, self.cache = self.deps.ledger, self.deps.cache
 
     @property
-    def was_owed_room(self) -> bool:
-        """Room that the last operator was freeing for it is still its own."""
-        admitted = self._status.condition("Admitted")
-        return admitted is not None and admitted.reason == Reason.WAITING_FOR_ROOM
+    def workload(self) -> Workload | None:
+        return self.ledger.workloads.get(self.uid)
 
-    def queue(self, name: str, trouble: PendingReason | None) -> None:
-        """A workload that runs outlives its Queue, so that has a condition of its own."""
-        self._status.queue = name or None
-        if trouble:
-            self.condition("InQueue", False, trouble.reason, trouble.message)
-        elif self._status.condition("InQueue"):
-            self.condition(
-                "InQueue", True, "Found", f"in the Queue {name}" if name else "needs none"
-            )
+    @property
+    def obstacle(self) -> PendingReason | None:
+        """What keeps the workload from starting. An obstacle never stops a workload that runs."""
+        return self.missing_class or self.missing_queue or self.templates.obstacle
 
-    def passed(self, start: datetime | float | None, seconds: float = 0) -> bool:
-        """Whether that long has gone by since `start`. If not, there is another pass then."""
-        if start is None:
+    @property
+    def is_backing_off(self) -> bool:
+        return self.status.retry_time is not None and self.time < self.status.retry_time
+
+    def withdraw(self) -> None:
+        """Gives up the workload's allocations, and expects their pods to go."""
+        if workload := self.workload:
+            self.ledger.withdraw(workload, self.now + LEAVING_SECONDS)
+
+    def has_lost_its_place(self, pod: PodView, template: PodTemplateInfo | None = None) -> bool:
+        """Whether the pod was sent to a node that cannot take it after all."""
+        pods, allocation = self.cache.pods, self.ledger.allocation_of(pod.uid)
+        if pod.uid in pods.overbooking:
             return True
+        if not pod.unschedulable or pod.owner is None or allocation is None:
+            return False
+        refused = pods.refusals.nodes.get(pod.uid) is not None
+        return refused or has_lost_its_node(self.ledger.cluster, allocation, template)
+
+    # Timers.
+
+    def set_timer(self, start: datetime | float | None, seconds: float = 0) -> Timer:
+        """Has another pass run that long after `start`. With no `start`, the timer has expired."""
+        if start is None:
+            return Timer(expired=True)
         deadline = (start.timestamp() if isinstance(start, datetime) else start) + seconds
         if self.now < deadline:
-            self.again_at = min(deadline, self.again_at or deadline)
-        return self.now >= deadline
+            self.requeue_at = min(deadline, self.requeue_at or deadline)
+        return Timer(expired=self.now >= deadline)
+
+    def poll(self) -> None:
+        """Has another pass run soon, for a change that no event would announce."""
+        self.set_timer(self.now, POLL_SECONDS)
 
     def back_off(self, first: float, times: int) -> float:
-        """Sets the time of the next try, twice as far off as the last."""
+        """Sets the time of the next try, and returns the pause until then."""
         pause: float = min(first * 2 ** min(times - 1, 20), LONGEST_PAUSE)
-        self._status.retry_time = datetime.fromtimestamp(self.now + pause, UTC)
+        self.status.retry_time = datetime.fromtimestamp(self.now + pause, UTC)
         return pause
 
-    def setback(self, first: float) -> float:
-        self._status.setbacks += 1
-        return self.back_off(first, self._status.setbacks)
+    def count_setback(self, first: float) -> float:
+        self.status.setbacks += 1
+        return self.back_off(first, self.status.setbacks)
 
+    # Conditions and Events.
 
-def is_warning(wait: PendingReason) -> bool:
-    return wait.reason not in (Reason.WAITING_FOR_ROOM, Reason.SUSPENDED)
+    def set_condition(self, kind: str, holds: bool, reason: str, message: str) -> None:
+        self.status.set_condition(kind, holds, reason, message, self.time)
+        if kind == "Admitted":
+            self.status.standing = None
+
+    def last_transition(self, kind: str) -> float:
+        """When the condition last changed, rounded up because it is stored in whole seconds."""
+        condition = self.status.condition(kind)
+        return (condition.last_transition_time.timestamp() if condition else self.now) + 1
+
+    def event(self, reason: str, message: str, warning: bool = False) -> None:
+        self.record_event(reason, message, warning)
+
+    def report_pending(self, pending: PendingReason | None) -> None:
+        if pending is None:
+            return
+        before = self.status.condition("Admitted")
+        self.set_condition("Admitted", False, pending.reason, pending.message)
+        if pending.rank is not None:
+            self.status.standing = Standing(
+                rank=list(pending.rank), reserved=pending.reserved, fitting=pending.fitting
+            )
+        if before is None or before.reason != pending.reason:
+            self.event(pending.reason, pending.message, is_warning(pending))
+
+    def report_admission(self, message: str) -> None:
+        self.set_condition("Admitted", True, "Admitted", message)
+        self.event("Admitted", message)
+        topology = self.terms.topology
+        if topology and not self.deps.planner.placer.has_label(topology.key):
+            message = f"no node has the label {topology.key}, so topology.preferred has no effect"
+            self.event("UnknownTopology", message, warning=True)
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def workers(count: int) -> str:
-    return counted(count, "worker")

@@ -1,218 +1,144 @@
-"""What the reconcilers of all kinds have in common.
+"""Runs reconcilers when they are woken, each one pass at a time.
 
-Handlers, pod events, plans and timers all lead to `reconcile`, which runs once at a time per
-object. While this process leads it is the only writer of a status, so its own copy is the newest.
+Handlers, cache events, plans and timers all lead to `reconcile`. Wake-ups that come before a pass
+begins are served by that one pass. The queue starts only a few passes in each turn of the event
+loop, so an event that wakes thousands of reconcilers holds up neither the loop nor urgent work.
 """
 
 import asyncio
 import logging
-import re
 import time
 from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Coroutine
 
-from malleo.api.model import Status
-from malleo.api.objects import Json
-from malleo.controllers.framework.dependencies import Context
-from malleo.controllers.framework.set_aside import ACTING
-from malleo.controllers.framework.step import Record
-from malleo.controllers.pods.autoscaler_placeholders import PAUSE_SECONDS, Wanted
-from malleo.controllers.translate import pods as translate
-from malleo.kube.client import ApiError, Client
+from malleo.controllers.pods.refusals import Refused
+from malleo.kube.client import ApiError
 from malleo.kube.lease import LeaseLost
-from malleo.kube.resources import Resource
 
 log = logging.getLogger(__name__)
 
+URGENT_PER_TURN, OTHERS_PER_TURN = 32, 4
 LONGEST_RETRY = 15
-SHORTEST_ASIDE, LONGEST_ASIDE = 5, 3600
-"""How long an object is left alone after an unforeseen error. It doubles each time."""
-
-_TOO_LARGE = re.compile("request is too large|larger than max")
+SHORTEST_PAUSE, LONGEST_PAUSE = 5, 3600
+"""How long a reconciler pauses after an unforeseen error. The pause doubles each time."""
 
 
-class Gone(Exception):
-    """The object was deleted, and no watch has said so."""
+class WorkQueue:
+    def __init__(self, tasks: asyncio.TaskGroup, check_lease: Callable[[], None]) -> None:
+        self.check_lease = check_lease
+        self._tasks = tasks
+        self._urgent: OrderedDict[Reconciler, None] = OrderedDict()
+        self._others: OrderedDict[Reconciler, None] = OrderedDict()
+        self._filled = asyncio.Event()
 
+    def spawn(self, work: Coroutine[None, None, None]) -> None:
+        try:
+            self._tasks.create_task(work)
+        except RuntimeError:  # A timer has outlived the task group.
+            work.close()
 
-class Refused(Exception):
-    """The server will not do something, and asking again at once would not help."""
+    def add(self, reconciler: "Reconciler", urgent: bool) -> None:
+        if urgent:
+            self._others.pop(reconciler, None)
+        (self._urgent if urgent or reconciler in self._urgent else self._others)[reconciler] = None
+        self._filled.set()
 
+    def discard(self, reconciler: "Reconciler") -> None:
+        self._urgent.pop(reconciler, None)
+        self._others.pop(reconciler, None)
 
-class Unstorable(Exception):
-    """The server will not take an object's status, so nothing can be done for the object."""
+    async def run(self) -> None:
+        while await self._filled.wait():
+            for lane, most in (self._urgent, URGENT_PER_TURN), (self._others, OTHERS_PER_TURN):
+                for _ in range(min(most, len(lane))):
+                    self.spawn(lane.popitem(last=False)[0].reconcile())
+            if not (self._urgent or self._others):
+                self._filled.clear()
+            await asyncio.sleep(0)
 
 
 class Reconciler(ABC):
-    def __init__(self, context: Context, name: str) -> None:
+    def __init__(self, queue: WorkQueue, name: str) -> None:
         self.name = name
-        self.uid = ""
-        """In the ledger, if it has an object."""
-        self.generation = 0
-        self.enrolled = asyncio.Event()
-        """Set once the ledger knows all that it needs to about the object."""
-        self._context = context
-        self._lock = asyncio.Lock()
-        self._queued = False
+        self._queue = queue
         self._closed = False
+        self._running = False
+        self._woken_while_running = False
         self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = 0.0
+        self._resting_until = 0.0
         self._errors = 0
-        self._times_aside = 0
-        self._aside: tuple[Resource, Json, int, float] | None = None
-        """The object and the generation that are set aside, and until when."""
-        self._placeholder_obstacle: str | None = None
+        self._faults = 0
 
     @abstractmethod
     async def _reconcile(self) -> None: ...
 
-    def _gone(self) -> None:
-        raise NotImplementedError("it has no object")
+    def wake(self, urgent: bool = True) -> None:
+        if self._running:
+            self._woken_while_running = True
+        elif self._resting_until > time.time():
+            self.wake_at(self._resting_until)
+        elif not self._closed:
+            self._queue.add(self, urgent)
 
-    def _stand_down(self) -> tuple[Resource, Json] | None:
-        """Withdraws its workload, whose pods stay. Returns the kind and the metadata of it."""
-        return None
-
-    def record_event(self, reason: str, message: str, warning: bool = False) -> None:
-        log.warning("%s: %s", reason, message)
-
-    def setting_changed(self) -> None:
-        self.wake()
-
-    def wake(self, delay: float = 0) -> None:
-        if self._closed or self._queued:
-            return
-        if delay <= 0:
-            self._queued = True
-            self._context.spawn(self.reconcile())
-            return
-        loop = asyncio.get_running_loop()
-        if self._timer is None or loop.time() + delay < self._timer.when():
+    def wake_at(self, when: float) -> None:
+        """The earliest time wins. Each pass cancels the timer, and so must set what it needs."""
+        if not self._closed and (self._timer is None or when < self._timer_at):
             self._cancel_timer()
-            self._timer = loop.call_later(delay, self.wake)
+            delay = max(when - time.time(), 0) + 0.001  # The loop rounds delays to milliseconds.
+            self._timer = asyncio.get_running_loop().call_later(delay, self._timer_expired)
+            self._timer_at = when
 
     def close(self) -> None:
         self._closed = True
-        self.enrolled.set()
         self._cancel_timer()
-        self._take_back()
+        self._queue.discard(self)
 
     async def reconcile(self) -> None:
-        async with self._lock:
-            self._queued = False
-            self._cancel_timer()
-            try:
-                self._context.kube.before_write()  # a leader that was frozen must decide nothing
-                if not self._closed and not self._stays_aside():
-                    await self._reconcile()
-                    self._errors = 0
-                    self._take_back()
-            except Gone:
-                self._gone()
-            except LeaseLost:
-                pass  # the process is about to end
-            except (ApiError, Refused) as error:
-                log.warning("%s: %s", self.name, error)
-                self._errors += 1
-                self.wake(min(0.05 * 2 ** min(self._errors, 10), LONGEST_RETRY))
-            except Exception as error:  # one bad object harms only itself
-                self._set_aside(error)
-            finally:
-                self.enrolled.set()
+        """Runs a pass now. If one is under way, another follows it."""
+        if self._running or self._closed:
+            self.wake()
+            return
+        self._running, self._woken_while_running = True, False
+        self._cancel_timer()
+        self._queue.discard(self)
+        try:
+            self._queue.check_lease()  # A leader that was frozen must decide nothing.
+            await self._reconcile()
+            self._errors = 0
+        except Exception as error:
+            self.fail(error)
+        finally:
+            self._running = False
+        if self._woken_while_running:
+            self.wake()
 
-    def _stays_aside(self) -> bool:
-        """An edit of the spec is tried at once."""
-        generation, fault = self._context.aside.planner_faults.get(self.uid, (None, None))
-        if fault and generation == self.generation:
-            self._set_aside(fault)
-            return True
-        if self._aside and self._aside[2] == self.generation and time.time() < self._aside[3]:
-            self.wake(max(self._aside[3] - time.time(), 0.001))
-            return True
-        return False
+    def fail(self, error: Exception) -> None:
+        """Schedules the next try. After LeaseLost there is none, as the process is about to end."""
+        if isinstance(error, ApiError | Refused):
+            log.warning("%s: %s", self.name, error)
+            self._errors += 1
+            self.wake_at(time.time() + min(0.05 * 2 ** min(self._errors, 10), LONGEST_RETRY))
+        elif not isinstance(error, LeaseLost):
+            until = time.time() + min(SHORTEST_PAUSE * 2 ** min(self._faults, 10), LONGEST_PAUSE)
+            self._faults += 1
+            self._on_fault(error, until)
+            self.wake_at(until)
 
-    def _set_aside(self, error: BaseException) -> None:
-        pause = min(SHORTEST_ASIDE * 2 ** min(self._times_aside, 10), LONGEST_ASIDE)
-        self._times_aside += 1
-        if self._closed or (subject := self._stand_down()) is None:
-            log.error("%s: %s", self.name, error, exc_info=error)
-        else:
-            resource, obj = subject[0], {"metadata": subject[1]}
-            self._aside = resource, obj, self.generation, time.time() + pause
-            self._context.aside.note(resource, obj, error, ACTING)
-            self._context.ledger_changed()
-        self.wake(pause)
+    def _on_fault(self, error: Exception, retry_at: float) -> None:
+        """Handles an unforeseen error."""
+        log.error("%s: %s", self.name, error, exc_info=error)
 
-    def _take_back(self) -> None:
-        if self._aside:
-            self._context.aside.note(self._aside[0], self._aside[1], None, ACTING)
-            self._aside = None
+    def _rest(self, seconds: float) -> None:
+        """Puts off the next pass that a wake-up asks for."""
+        self._resting_until = time.time() + seconds
 
-    def _decided(self, record: Record) -> None:
-        """Called when a pass has made its changes to the ledger, before its first write."""
-        self._context.ledger_changed()
-        self.enrolled.set()
-        if record.again_at is not None:
-            self.wake(max(record.again_at - time.time(), 0.001))
-
-    async def _keep_placeholders(self, namespace: str, owner: str, wanted: Wanted) -> None:
-        obstacle = await self._context.placeholders.keep(namespace, owner, wanted)
-        if obstacle and obstacle != self._placeholder_obstacle:
-            self.record_event("NoPlaceholder", obstacle, warning=True)
-        self._placeholder_obstacle = obstacle
-        if obstacle is not None:
-            self.wake(PAUSE_SECONDS)
+    def _timer_expired(self) -> None:
+        self._timer = None
+        self.wake()
 
     def _cancel_timer(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-
-
-class StatusWriter:
-    """Writes one object's status, when it has changed, and never a namesake's."""
-
-    def __init__(self, kube: Client, resource: Resource, obj: Json) -> None:
-        meta = obj["metadata"]
-        self.uid: str = meta["uid"]
-        self._kube = kube
-        self._path: tuple[Resource, str | None, str] = resource, meta.get("namespace"), meta["name"]
-        self._stored: Json | None = obj.get("status")
-        self._version = int(meta["resourceVersion"])
-
-    @property
-    def subject(self) -> tuple[Resource, Json]:
-        resource, namespace, name = self._path
-        return resource, {"namespace": namespace, "name": name, "uid": self.uid}
-
-    def is_overwritten(self, obj: Json) -> bool:
-        """By a former leader's last request. If so, the next `store` puts that right."""
-        newer = int(obj["metadata"]["resourceVersion"]) > self._version
-        if overwritten := newer and self._stored is not None and obj.get("status") != self._stored:
-            self._stored = None
-        return overwritten
-
-    async def store(self, status: Status) -> None:
-        value = status.to_json()
-        if value == self._stored or not status.conditions:
-            return  # with no condition, the planner is about to give one
-        patch: list[Json] = [
-            {"op": "test", "path": "/metadata/uid", "value": self.uid},
-            {"op": "add", "path": "/status", "value": value},
-        ]
-        self._stored = None
-        try:
-            stored = await self._kube.patch(*self._path, patch, "status")
-        except ApiError as error:
-            if error.status in (404, 422):
-                current = await self._kube.get(*self._path)
-                if current is None or current["metadata"]["uid"] != self.uid:
-                    raise Gone from None
-            if error.status in (400, 413, 422) or _TOO_LARGE.search(str(error)):
-                raise Unstorable(f"its status is refused: {error}") from None
-            raise
-        self._stored, self._version = value, int(stored["metadata"]["resourceVersion"])
-
-
-def arrival(obj: Json) -> float:
-    """Its place in line. Timestamps have whole seconds; within one, the order of arrival counts."""
-    created = translate.timestamp(obj["metadata"]["creationTimestamp"])
-    return min(max(created, time.time()), created + 0.999)

@@ -1,36 +1,37 @@
-"""Cuts short the grace period of a borrower's pod, once a guarantee has waited long enough."""
+"""Cuts short the grace period of a borrower's pod, once a Queue's guarantee has waited too long."""
 
 import time
 
 from malleo.controllers.cache.terminating import SlowPod
-from malleo.controllers.framework.dependencies import Context
-from malleo.controllers.framework.step import RECHECK_SECONDS
+from malleo.controllers.framework.dependencies import Dependencies
+from malleo.controllers.framework.step import POLL_SECONDS
 from malleo.controllers.framework.workqueue import Reconciler
 from malleo.kube.batches import in_batches
 from malleo.kube.resources import PODS
-from malleo.scheduling.preemption.overdue import reclaimed
 
 
-class Reclaiming(Reconciler):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context, "borrowed room")
+class GraceLimit(Reconciler):
+    def __init__(self, deps: Dependencies) -> None:
+        super().__init__(deps.queue, "grace periods")
+        self._deps = deps
+        deps.cache.subscriptions.follow(deps.cache.pods.terminating.slow, lambda _: self.wake())
 
     async def _reconcile(self) -> None:
-        ledger, slow, now = self._context.ledger, self._context.mirror.terminating.slow, time.time()
+        ledger, slow, now = self._deps.ledger, self._deps.cache.pods.terminating.slow, time.time()
         overdue = {}
         for namespace in slow:
             for uid, pod in slow.of(namespace).items():
-                if seat := ledger.allocation_of(uid):
-                    self.wake(pod.due - now if pod.due > now else RECHECK_SECONDS)
+                if allocation := ledger.allocation_of(uid):
+                    self.wake_at(pod.due if pod.due > now else now + POLL_SECONDS)
                     if pod.due <= now:
-                        overdue[seat] = namespace, uid, pod
-        needed = reclaimed(ledger, overdue)
-        await in_batches(self._kill(*overdue[seat], w.name) for seat, w in needed.items())
+                        overdue[allocation] = namespace, uid, pod
+        needed = self._deps.planner.needed_for_guarantees(overdue)
+        await in_batches(self._kill(*overdue[each], w.name) for each, w in needed.items())
 
-    async def _kill(self, namespace: str, uid: str, pod: SlowPod, waiter: str) -> None:
+    async def _kill(self, namespace: str, uid: str, pod: SlowPod, beneficiary: str) -> None:
         # With a grace period of 0, the pod would vanish while its processes still ran.
-        await self._context.kube.delete(PODS, namespace, pod.name, uid, gracePeriodSeconds=1)
-        about = {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": pod.name}
-        limit = self._context.disruption.reclaim_grace_seconds
-        message = f"it has had {limit:g} s to stop, and {waiter} is guaranteed its room"
-        self._context.events.record({**about, "uid": uid}, "GraceCutShort", message, warning=True)
+        await self._deps.kube.delete(PODS, namespace, pod.name, uid, gracePeriodSeconds=1)
+        limit = self._deps.options.disruption.reclaim_grace_seconds
+        message = f"it has had {limit:g} s to stop, and {beneficiary} is guaranteed its room"
+        about = PODS.reference(namespace, pod.name, uid)
+        self._deps.events.record(about, "GraceCutShort", message, warning=True)

@@ -1,95 +1,100 @@
-"""Keeps the status of Queues current, in one task that sleeps while nothing changes."""
+"""Keeps the statuses of Queues current, at most once a second and in the background."""
 
-import asyncio
-import logging
-from collections import defaultdict
+from collections import Counter
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 
 from malleo.api.objects import Json
 from malleo.api.quantity import quantity
 from malleo.api.queue import QueueStatus
-from malleo.controllers.cache.indexes import Store
-from malleo.controllers.framework.set_aside import ACTING, SetAside
-from malleo.controllers.framework.workqueue import Gone, StatusWriter
-from malleo.kube.client import ApiError, Client
+from malleo.controllers.framework.dependencies import Dependencies
+from malleo.controllers.framework.set_aside import Activity
+from malleo.controllers.framework.status_writer import StatusWriter
+from malleo.controllers.framework.workqueue import Reconciler
+from malleo.kube.batches import in_slices
+from malleo.kube.client import ApiError
 from malleo.kube.lease import LeaseLost
 from malleo.kube.resources import QUEUES
-from malleo.scheduling.fairshare.tree import QueueTree
-from malleo.scheduling.state.ledger import Ledger
-
-log = logging.getLogger(__name__)
+from malleo.scheduling.state import changes
 
 PAUSE_SECONDS = 1
 
 
-class QueueReporter:
-    def __init__(self, kube: Client, ledger: Ledger, aside: SetAside) -> None:
-        self._aside = aside
-        self._kube = kube
-        self._ledger = ledger
-        self._due = asyncio.Event()
-        self._known: dict[str, tuple[StatusWriter, QueueStatus]] = {}
-        self._failed: dict[str, Json] = {}
+@dataclass
+class _Report:
+    writer: StatusWriter
+    status: QueueStatus
+    facts: object = None
+    """All that the status was last made from, except for the dominant share."""
 
-    def ledger_changed(self) -> None:
-        if self._ledger.cluster.queues.defined:
-            self._due.set()
 
-    async def run(self, objects: Store) -> None:
-        while True:
-            await self._due.wait()
-            self._due.clear()
-            current = {obj["metadata"]["uid"]: obj for obj in objects.all(None)}
-            self._known = {uid: known for uid, known in self._known.items() if uid in current}
-            for uid in self._failed.keys() - current.keys():
-                self._aside.note(QUEUES, self._failed.pop(uid), None, ACTING)
-            admitted, waiting = self._workloads()
-            for uid, obj in current.items():
+class QueueStatuses(Reconciler):
+    def __init__(self, deps: Dependencies) -> None:
+        super().__init__(deps.queue, "Queues")
+        self._deps = deps
+        self._reports: dict[str, _Report] = {}
+        self._is_due = False
+        deps.cache.subscriptions.follow(deps.cache.queues, self._changed)
+        for kind in (
+            *(changes.CapacityFreed, changes.PodsArrived),
+            *(changes.WorkloadChanged, changes.WorkloadRemoved),
+        ):
+            deps.ledger.changes.subscribe(kind, self._changed)
+
+    def _changed(self, _: object) -> None:
+        if not self._is_due and (self._reports or self._deps.ledger.cluster.queues.defined):
+            self._is_due = True
+            self.wake(urgent=False)
+
+    async def _reconcile(self) -> None:
+        self._is_due = False
+        self._rest(PAUSE_SECONDS)
+        ledger, index = self._deps.ledger, self._deps.cache.queues
+        counts = Counter((w.spec.queue, bool(w.size)) for w in ledger.workloads.values())
+        guaranteed: Counter[str] = Counter()
+        for queue in ledger.cluster.queues.defined.values():
+            guaranteed.update(queue.guarantee)
+        short = {r for r, total in guaranteed.items() if total > ledger.cluster.queues.capacity[r]}
+        objects = {obj["metadata"]["uid"]: obj for name in index if (obj := index.get(name))}
+        for uid in self._reports.keys() - objects.keys():
+            del self._reports[uid]
+            self._deps.set_aside.remove(uid, Activity.RECONCILING)
+        async for uid, obj in in_slices(objects.items()):
+            if not self._deps.set_aside.is_unreadable(uid):
                 name = obj["metadata"]["name"]
-                try:
-                    if uid in self._aside:  # the mirror could not read its spec
-                        self._known.pop(uid, None)
-                        continue
-                    await self._report(obj, len(admitted[name]), len(waiting[name]))
-                    self._aside.note(QUEUES, self._failed.pop(uid, obj), None, ACTING)
-                except (Gone, LeaseLost):
-                    pass
-                except ApiError as error:
-                    log.warning("the status of the Queue %s: %s", name, error)
-                    self._due.set()
-                except Exception as error:
-                    self._known.pop(uid, None)
-                    self._failed[uid] = obj
-                    self._aside.note(QUEUES, obj, error, ACTING)
-            await asyncio.sleep(PAUSE_SECONDS)
+                self._update(obj, counts[name, True], counts[name, False], short)
 
-    def _workloads(self) -> tuple[defaultdict[str, set[str]], defaultdict[str, set[str]]]:
-        """The admitted and the waiting ones, by name, since a gang can have several entries."""
-        admitted: defaultdict[str, set[str]] = defaultdict(set)
-        waiting: defaultdict[str, set[str]] = defaultdict(set)
-        for workload in self._ledger.workloads.values():
-            (admitted if workload.target else waiting)[workload.demand.queue].add(workload.name)
-        return admitted, waiting
+    def _update(self, obj: Json, admitted: int, waiting: int, overcommitted: set[str]) -> None:
+        meta, queues = obj["metadata"], self._deps.ledger.cluster.queues
+        if meta["uid"] not in self._reports:
+            writer = StatusWriter(self._deps.kube, QUEUES, obj)
+            self._reports[meta["uid"]] = _Report(writer, QueueStatus.read(obj))
+        report, node = self._reports[meta["uid"]], queues[meta["name"]]
+        used = {resource: amount for resource, amount in node.used.items() if amount}
+        short = next((r for r in node.queue.guarantee if r in overcommitted), None)
+        facts, status = (meta["generation"], used, admitted, waiting, short), report.status
+        share, write = round(queues.dominant_share(used), 3), partial(self._store, report, obj)
+        if report.writer.observe(obj) or facts != report.facts:
+            report.facts, status.observed_generation = facts, meta["generation"]
+            status.used = {resource: quantity(resource, n) for resource, n in used.items()}
+            status.admitted, status.waiting = admitted, waiting
+            message = f"the guarantees of all Queues add up to more {short} than the nodes have"
+            reason, message = ("Overcommitted", message) if short else ("Covered", "")
+            status.set_condition("GuaranteeCovered", not short, reason, message, datetime.now(UTC))
+            self._deps.background.put(meta["uid"], write)
+        elif share != status.dominant_share:  # A new node changes the share of every Queue.
+            self._deps.background.put_throttled(meta["uid"], write)
+        status.dominant_share = share
 
-    async def _report(self, obj: Json, admitted: int, waiting: int) -> None:
-        meta, queues = obj["metadata"], self._ledger.cluster.queues
-        if meta["uid"] not in self._known:
-            self._known[meta["uid"]] = StatusWriter(self._kube, QUEUES, obj), QueueStatus.read(obj)
-        name, (writer, status) = meta["name"], self._known[meta["uid"]]
-        status.observed_generation = meta["generation"]
-        status.used = {r: quantity(r, used) for r, used in queues.used[name].items() if used}
-        status.dominant_share = round(queues.dominant_share(queues.used[name]), 3)
-        status.admitted, status.waiting = admitted, waiting
-        short = _overcommitted(queues, name)
-        message = f"the guarantees of all Queues add up to more {short} than the nodes have"
-        reason, message = ("Overcommitted", message) if short else ("Covered", "")
-        status.set_condition("GuaranteeCovered", not short, reason, message, datetime.now(UTC))
-        await writer.store(status)
-
-
-def _overcommitted(queues: QueueTree, name: str) -> str | None:
-    for resource in queues[name].guarantee:
-        total = sum(queue.guarantee.get(resource, 0) for queue in queues.defined.values())
-        if total > queues.capacity[resource]:
-            return resource
-    return None
+    async def _store(self, report: _Report, obj: Json) -> None:
+        set_aside, uid = self._deps.set_aside, report.writer.uid
+        try:
+            await report.writer.store(report.status)
+            set_aside.remove(uid, Activity.RECONCILING)
+        except (ApiError, LeaseLost) as error:
+            report.facts = None
+            self.fail(error)
+        except Exception as error:
+            about = QUEUES.reference(None, obj["metadata"]["name"], uid)
+            set_aside.add(QUEUES, about, error, Activity.RECONCILING)

@@ -1,7 +1,8 @@
-"""Titles and pleas as Lease objects, which the API server swaps by their resourceVersion.
+"""Stores node ownership and preemption requests in Leases, which the API server swaps by version.
 
-A node with no title is its home partition's. A title that is given away names the newest pod
-version that its holder had seen, and the next holder waits until its own watch has come as far.
+A node with no such Lease belongs to its home partition. When a node is given away, its Lease names
+the newest pod version that the old owner had seen. The new owner waits until its own watch has come
+as far.
 """
 
 import asyncio
@@ -14,10 +15,10 @@ from zlib import crc32
 import orjson
 
 from malleo.api.objects import GROUP, Json
-from malleo.controllers.framework.dependencies import Context
+from malleo.controllers.framework.dependencies import Dependencies
 from malleo.controllers.partitions.membership import COUNT_LABEL, FIRST, RECORD_LABEL
 from malleo.kube.client import ApiError
-from malleo.kube.resources import LEASES
+from malleo.kube.resources import LEASES, PODS
 from malleo.kube.watch import Watch
 from malleo.scheduling.partitions.ownership import Bid, NodeOwnership, Precedence
 from malleo.scheduling.partitions.remote_workloads import PreemptionRequest
@@ -26,76 +27,83 @@ from malleo.scheduling.partitions.stealing import NodeStealing
 log = logging.getLogger(__name__)
 
 CONTENT = f"{GROUP}/content"
+OWNERSHIP, REQUEST = "title", "plea"
+"""The values of RECORD_LABEL, which controllers of earlier releases read too."""
 RETRY_SECONDS = 0.5
 
 
-class Records:
+class PartitionLeases:
     def __init__(
         self,
-        context: Context,
-        territory: NodeStealing,
-        partitions: int,
+        deps: Dependencies,
+        stealing: NodeStealing,
         changed: Callable[[], None],
-        pleaded: Callable[[PreemptionRequest], None],
+        requested: Callable[[PreemptionRequest], None],
     ) -> None:
         self.arriving: dict[str, NodeOwnership] = {}
-        """The titles whose pods the watch has yet to show."""
-        self._kube = context.kube
-        self._pods = context.mirror.pods
-        self._namespace = context.mirror.namespace
-        self._territory = territory
-        self._partitions = partitions
+        """The ownership of each node on which the watch has yet to show the old owner's pods."""
+        self._kube = deps.kube
+        self._pods = deps.cache.watches[PODS]
+        self._namespace = deps.options.namespace
+        self._partitions = deps.options.partitions
+        self._stealing = stealing
         self._changed = changed
-        self._pleaded = pleaded
+        self._requested = requested
         self._nodes: dict[str, str] = {}
-        """By their titles' names."""
+        """By the name of the node's Lease."""
         self._stored: dict[str, tuple[Json, int]] = {}
-        selector = f"{RECORD_LABEL},{COUNT_LABEL}={partitions}"
+        """The metadata of each node's Lease, and the pod version in the Lease."""
         self.watch = Watch(
-            self._kube, LEASES, self._put, self._remove, self._namespace, labelSelector=selector
+            self._kube,
+            LEASES,
+            self._put,
+            self._remove,
+            self._namespace,
+            outcome=deps.set_aside.note_reading,
+            labelSelector=f"{RECORD_LABEL},{COUNT_LABEL}={self._partitions}",
         )
 
     def catch_up(self) -> None:
         for node in list(self.arriving):
             if self._pods.has_reached(self._stored[node][1]):
-                self._territory.see(node, self.arriving.pop(node))
+                self._stealing.observe(node, self.arriving.pop(node))
 
-    async def swap(self, node: str, title: NodeOwnership) -> None:
-        """Whether it held or another's did, the watch will tell."""
+    async def swap(self, node: str, wanted: NodeOwnership) -> None:
+        """The watch will show whether this swap or another partition's took effect."""
         name = f"{FIRST}-{self._partitions}-{node[:200].rstrip('.-')}-{crc32(node.encode()):08x}"
         meta, pods = self._stored.get(node, ({}, 0))
-        if title.holder != self._territory.title(node).holder:
+        if wanted.owner != self._stealing.ownership(node).owner:
             pods = max(pods, self._pods.newest)
-        bid = title.bid and [list(title.bid.precedence), title.bid.partition]
+        bid = wanted.bid and [list(wanted.bid.precedence), wanted.bid.partition]
         lease = self._lease(
-            "title", {"node": node, "holder": title.holder, "bid": bid, "pods": pods}
+            OWNERSHIP, {"node": node, "holder": wanted.owner, "bid": bid, "pods": pods}
         )
         lease["metadata"] |= {"name": name, "resourceVersion": meta.get("resourceVersion")}
         try:
             await (self._kube.replace if meta else self._kube.create)(LEASES, lease)
         except ApiError as error:
             if error.status != 409:
-                log.warning("the title to %s: %s", node, error)
+                log.warning("changing the ownership of %s: %s", node, error)
             await asyncio.sleep(RETRY_SECONDS)
-            self._territory.swap_failed(node)
+            self._stealing.swap_failed(node)
             self._changed()
 
     async def discard(self, node: str) -> None:
         """For a node that has gone."""
-        if node in self._stored and self._territory.holds(node):
+        if node in self._stored and self._stealing.owns(node):
             meta = self._stored[node][0]
             with suppress(ApiError):
                 await self._kube.delete(LEASES, self._namespace, meta["name"], meta["uid"])
 
-    async def plead(self, plea: PreemptionRequest) -> None:
-        """It is a message: the watches show it, so it need not stay."""
-        lease = self._lease("plea", asdict(plea))
-        lease["metadata"]["generateName"] = f"{FIRST}-plea-"
+    async def send(self, request: PreemptionRequest) -> None:
+        """The other controllers' watches show the Lease, so it is deleted again at once."""
+        lease = self._lease(REQUEST, asdict(request))
+        lease["metadata"]["generateName"] = f"{FIRST}-{REQUEST}-"
         try:
             meta = (await self._kube.create(LEASES, lease))["metadata"]
             await self._kube.delete(LEASES, self._namespace, meta["name"], meta["uid"])
         except ApiError as error:
-            log.warning("asking for room for %s: %s", plea.newcomer, error)
+            log.warning("asking for capacity for %s: %s", request.newcomer, error)
 
     def _lease(self, kind: str, content: Json) -> Json:
         metadata = {
@@ -108,16 +116,17 @@ class Records:
     def _put(self, lease: Json) -> None:
         meta = lease["metadata"]
         content = orjson.loads(meta["annotations"][CONTENT])
-        if meta["labels"][RECORD_LABEL] == "plea":
-            if self.watch.synced.is_set():  # else its sender died before it could delete it
-                self._pleaded(PreemptionRequest(**content))
+        if meta["labels"][RECORD_LABEL] == REQUEST:
+            # A request in the first list was left behind by a sender that died.
+            if self.watch.synced.is_set():
+                self._requested(PreemptionRequest(**content))
             return
         node, bid = content["node"], content["bid"]
-        title = NodeOwnership(content["holder"], bid and Bid(Precedence(*bid[0]), bid[1]))
+        ownership = NodeOwnership(content["holder"], bid and Bid(Precedence(*bid[0]), bid[1]))
         self._nodes[meta["name"]] = node
         kept = {key: meta[key] for key in ("name", "uid", "resourceVersion")}
-        self._stored[node], self.arriving[node] = (kept, content["pods"]), title
-        self._territory.see(node, title, caught_up=False)
+        self._stored[node], self.arriving[node] = (kept, content["pods"]), ownership
+        self._stealing.observe(node, ownership, caught_up=False)
         self.catch_up()
         self._changed()
 
@@ -125,5 +134,5 @@ class Records:
         if node := self._nodes.pop(lease["metadata"]["name"], None):
             del self._stored[node]
             self.arriving.pop(node, None)
-            self._territory.see(node, None)
+            self._stealing.observe(node, None)
             self._changed()

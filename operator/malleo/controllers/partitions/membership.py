@@ -1,8 +1,8 @@
-"""Which partitions this process serves. Each has a Lease, and one partition is the plain case.
+"""Which partitions this process serves. Each partition has a Lease, even the only one.
 
-A process takes one. It looks after a further one that nobody takes, until a standby asks for it.
-Processes that differ on the number of partitions never act at the same time: each first takes its
-Lease, and then waits until the others' have lapsed.
+A process takes one partition. It also serves any partition that nobody takes, until a standby asks
+for that one. Processes that differ on the number of partitions never act at the same time: each
+first takes its Lease, and then waits until the Leases of the other processes have lapsed.
 
 Clocks of different machines are never compared: a Lease lapses when this process has seen it
 unchanged for its duration.
@@ -15,8 +15,10 @@ import time
 from contextlib import suppress
 
 from malleo.api.objects import GROUP, Json
+from malleo.controllers.options import Options
 from malleo.kube.client import ApiError, Client
 from malleo.kube.lease import Lease
+from malleo.kube.loop_thread import LoopThread
 from malleo.kube.resources import LEASES
 
 log = logging.getLogger(__name__)
@@ -24,7 +26,7 @@ log = logging.getLogger(__name__)
 FIRST = "malleo"
 COUNT_LABEL = f"{GROUP}/partitions"
 RECORD_LABEL = f"{GROUP}/record"
-"""Of the Leases that are titles and pleas."""
+"""Marks the Leases that hold a node's ownership or a preemption request."""
 LOOK_SECONDS = 0.5
 ORPHAN_SECONDS = 3
 """How long a lapsed Lease is left for a standby."""
@@ -39,16 +41,19 @@ def is_partitions_lease(lease: Json) -> bool:
 
 
 class Membership:
-    def __init__(self, kube: Client, namespace: str, holder: str, seconds: int, count: int) -> None:
+    def __init__(self, thread: LoopThread, kube: Client, holder: str, options: Options) -> None:
+        """`kube` must have been connected in the thread."""
+        namespace, seconds, count = options.namespace, options.lease_seconds, options.partitions
         self.own: frozenset[int] = frozenset()
         self.changed = asyncio.Event()
         """Set when the controller must stop, and start again after `regroup`."""
+        self._thread = thread
         self._kube = kube
         self._namespace = namespace
         self._count = count
         labels = {COUNT_LABEL: str(count)} if count > 1 else {}
         self._leases = [
-            Lease(kube, namespace, lease_name(number, count), holder, seconds, labels)
+            Lease(thread, kube, namespace, lease_name(number, count), holder, seconds, labels)
             for number in range(count)
         ]
         self._held: set[int] = set()
@@ -60,7 +65,7 @@ class Membership:
             self._leases[number].check()
 
     async def join(self, tasks: asyncio.TaskGroup) -> None:
-        """The tasks renew whatever it holds from then on."""
+        """Returns once this process holds a Lease. From then on, the tasks renew its Leases."""
         for lease in self._leases:
             tasks.create_task(lease.keep())
         while not (await self._look() and await self._take(after=0)):
@@ -74,10 +79,10 @@ class Membership:
             await asyncio.sleep(LOOK_SECONDS)
         await self._sweep()
         if self._count > 1:
-            tasks.create_task(self._mind_the_others())
+            tasks.create_task(self._follow_the_others())
 
     async def regroup(self) -> None:
-        """Call it while no controller runs."""
+        """Brings `own` up to date. No controller may be running."""
         self.changed.clear()
         if (spare := self._wanted()) is not None:
             self._held.remove(spare)
@@ -87,7 +92,7 @@ class Membership:
     async def leave(self) -> None:
         await asyncio.gather(*(lease.release() for lease in self._leases))
 
-    async def _mind_the_others(self) -> None:
+    async def _follow_the_others(self) -> None:
         while True:
             await asyncio.sleep(2 * LOOK_SECONDS)
             adopted = await self._look() and not self._rival() and await self._take(ORPHAN_SECONDS)
@@ -100,7 +105,7 @@ class Membership:
 
     async def _look(self) -> bool:
         try:
-            found = await self._list()
+            found = await self._thread.run(self._list())
         except ApiError as error:
             if error.status == 403:
                 raise
@@ -157,6 +162,6 @@ class Membership:
     async def _sweep(self) -> None:
         if any(map(self._is_foreign, self._seen.values())):
             selector = f"{COUNT_LABEL},{COUNT_LABEL}!={self._count}"
-            with suppress(ApiError):  # they do no harm
+            with suppress(ApiError):  # Leases that are left over do no harm.
                 path = LEASES.path(self._namespace)
-                await self._kube.request("DELETE", path, labelSelector=selector)
+                await self._thread.run(self._kube.request("DELETE", path, labelSelector=selector))

@@ -1,54 +1,65 @@
-"""Which controller serves a workload: by a hash of its name, or of its group's.
+"""Which controller serves a workload: by a hash of its name, or of its group's name.
 
 All work that counts in a Queue goes to the first partition, so that limits, guarantees and fair
 shares are decided on one account.
 """
 
-from malleo.api.objects import GROUP_LABEL, Json
-from malleo.controllers.members import GangKey
-from malleo.kube.resources import POD_GROUPS, SHARE_PODS, Resource
+from collections.abc import Iterable, Sequence
+
+from malleo.api.objects import Json
+from malleo.controllers.cache.indexes import Index, WorkloadKey
+from malleo.controllers.framework.adapter import JobAdapter
+from malleo.controllers.framework.dependencies import Dependencies
+from malleo.controllers.framework.registry import Router
 from malleo.scheduling.partitions.ownership import home_of
-from malleo.scheduling.state.ledger import Ledger
 
 
-def gang_of(resource: Resource, obj: Json) -> GangKey | None:
-    meta = obj["metadata"]
-    if resource is SHARE_PODS:
-        if group := (meta.get("labels") or {}).get(GROUP_LABEL):
-            return GangKey(meta["namespace"], group)
-        return GangKey(meta["namespace"], meta["name"], meta["uid"])
-    return GangKey(meta["namespace"], meta["name"]) if resource is POD_GROUPS else None
-
-
-class Routing:
-    def __init__(self, ledger: Ledger, partitions: int, own: frozenset[int]) -> None:
-        self._ledger = ledger
-        self._partitions = partitions
+class Routing(Router):
+    def __init__(
+        self, deps: Dependencies, kinds: Sequence[type[JobAdapter]], own: frozenset[int]
+    ) -> None:
+        self.kinds = {kind.resource.kind: kind for kind in kinds}
+        self.objects = Index[WorkloadKey, Json](deps.cache.subscriptions)
+        """The workloads of every partition, as they came."""
+        self._grouped = Index[WorkloadKey, WorkloadKey](deps.cache.subscriptions)
+        """The keys of the objects that a group admits, by the group's key."""
+        self._ledger = deps.ledger
+        self._partitions = deps.options.partitions
         self._own = own
-        self._queued: set[GangKey] = set()
         self._bound: dict[str, bool] = {}
-        """Whether each namespace was bound to a Queue, when work there was first routed."""
+        """Whether each namespace was bound to a Queue when work there was first routed."""
 
-    def serves(self, resource: Resource, obj: Json) -> bool:
-        if key := gang_of(resource, obj):
-            return self.serves_gang(key)
-        meta = obj["metadata"]
-        return self._serves(meta["namespace"], meta["name"], "queue" in obj["spec"])
+    def object_of(self, key: WorkloadKey) -> Json | None:
+        return next(iter(self.objects.of(key).values()), None)
 
-    def serves_gang(self, key: GangKey) -> bool:
-        return self._serves(key.namespace, key.group, key in self._queued)
+    def group_of(self, key: WorkloadKey) -> WorkloadKey | None:
+        return next(
+            (group for uid in self.objects.of(key) for group in self._grouped.keys_of(uid)), None
+        )
 
-    def note(self, key: GangKey, names_queue: bool) -> bool:
-        """Says whether the gang has thereby come to this controller, or left it."""
-        before = self.serves_gang(key)
-        (self._queued.add if names_queue else self._queued.discard)(key)
-        return self.serves_gang(key) != before
+    def serves(self, key: WorkloadKey) -> bool:
+        key = self.group_of(key) or key
+        obj, namespace = self.object_of(key), key.namespace
+        bound = self._bound.setdefault(namespace, namespace in self._ledger.bound_queues)
+        in_queue = bound or (obj is not None and "queue" in obj["spec"])
+        return (
+            0 if in_queue else home_of(f"{namespace}/{key.name}", self._partitions)
+        ) in self._own
+
+    def note(self, key: WorkloadKey, obj: Json, exists: bool) -> Iterable[tuple[WorkloadKey, Json]]:
+        uid, served = obj["metadata"]["uid"], self.serves(key)
+        if exists and (group := self.kinds[key.kind].group_of(obj)):
+            self._grouped.put(uid, key, group)
+        else:
+            self._grouped.remove(uid)
+        if exists:
+            self.objects.put(uid, obj, key)
+        else:
+            self.objects.remove(uid)
+        moved = self._grouped.of(key).values() if self.serves(key) != served else ()
+        return [(each, found) for each in moved if (found := self.object_of(each))]
 
     def is_outdated(self, namespace: str) -> bool:
+        """Whether all the namespace's work would now go to other controllers than before."""
         bound = namespace in self._ledger.bound_queues
         return self._bound.get(namespace, bound) != bound
-
-    def _serves(self, namespace: str, name: str, names_queue: bool) -> bool:
-        bound = self._bound.setdefault(namespace, namespace in self._ledger.bound_queues)
-        partition = 0 if bound or names_queue else home_of(f"{namespace}/{name}", self._partitions)
-        return partition in self._own

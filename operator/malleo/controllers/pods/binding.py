@@ -1,27 +1,8 @@
-"""Puts a pod on the node that the planner chose."""
-
-from enum import StrEnum
+"""Edits a pod's spec so that the pod goes to the node that the planner chose."""
 
 from malleo.api.objects import GATE, NODE_ANNOTATION, SCHEDULER, Json
+from malleo.controllers.options import Binding
 from malleo.controllers.translate.pods import REQUIRED
-
-
-class Binding(StrEnum):
-    DIRECT = "direct"
-    """The pod is created with its nodeName: one write."""
-    DELEGATED = "delegated"
-    """The pod is pinned by node affinity, and kube-scheduler binds it."""
-
-
-def needs_scheduler(pod: Json) -> bool:
-    """Whether its spec asks for something that only a scheduler proper does."""
-    spec = pod["spec"]
-    return bool(
-        spec.get("resourceClaims")
-        or any(gate["name"] != GATE for gate in spec.get("schedulingGates") or ())
-        or spec.get("schedulerName") not in (None, "", "default-scheduler", SCHEDULER)
-        or any("ephemeral" in volume for volume in spec.get("volumes") or ())
-    )
 
 
 def bind(pod: Json, node: str, binding: Binding) -> None:
@@ -43,7 +24,7 @@ def pin(spec: Json, node: str) -> None:
     for key in ("affinity", "nodeAffinity", REQUIRED):
         holder[key] = holder.get(key) or {}
         holder = holder[key]
-    # Terms are alternatives, so each one needs the pin.
+    # Terms are alternatives, so each term needs the pin.
     here = {"key": "metadata.name", "operator": "In", "values": [node]}
     for term in holder.setdefault("nodeSelectorTerms", [{}]):
         term["matchFields"] = [*(term.get("matchFields") or ()), here]

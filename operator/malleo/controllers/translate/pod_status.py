@@ -1,4 +1,4 @@
-"""What a pod's status says has gone wrong, in words that follow its name."""
+"""Reads what has gone wrong from a pod's status. Each text completes a sentence about the pod."""
 
 import math
 import re
@@ -20,19 +20,23 @@ _STUCK = {
 LASTING_SECONDS = 10
 """How long a pod is given to get over an error that says what is missing or forbidden."""
 UNCLEAR_SECONDS = 60
-"""And over any other. The kubelet tries a pull three times in that time."""
+"""How long a pod is given for any other error. The kubelet tries a pull three times by then."""
 _THROTTLED = re.compile(r"QPS exceeded|\b429\b|too ?many ?requests|rate ?limit", re.IGNORECASE)
 _LASTING = re.compile(
     r"InvalidImageName|ErrImageNeverPull|not found|manifest unknown|denied|unauthorized|forbidden"
     r"|no match for platform|couldn't find key|runAsNonRoot",
     re.IGNORECASE,
 )
-# The pod's own doing: its deadline, or its limit on local storage.
+# A pod causes these failures itself, by exceeding its deadline or its limit on local storage.
 _OWN_FAULT = {"DeadlineExceeded", "Evicted"}
 
 
+def has_ended(pod: Json) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
 def disruption(pod: Json) -> str | None:
-    """It was evicted, or turned away by its node, which is not the program's failure."""
+    """Says how the pod was evicted or rejected by its node. Neither is the program's failure."""
     status = pod.get("status", {})
     if (target := condition(pod, "DisruptionTarget")).get("status") == "True":
         return f"was disrupted: {target.get('message') or target.get('reason')}"
@@ -69,7 +73,7 @@ def patience(pod: Json) -> float | None:
     """How long a stuck pod is worth waiting for. None for a back-off that names no cause."""
     found = []
     for container, waiting in _stuck_containers(pod):
-        # An image or a URL may have any of those words in its name.
+        # An image or a URL may have one of the words that are searched for in its name.
         text = f"{waiting['reason']} {waiting.get('message', '')[:MAX_OUTPUT]}"
         text = re.sub(r'"[^"]*"|\S*/\S*', "", text.replace(container.get("image") or "\0", ""))
         if _THROTTLED.search(text):
@@ -90,7 +94,7 @@ def ending(terminated: Json) -> str:
     text = f"exited with code {terminated['exitCode']}"
     if terminated.get("reason") not in (None, "Error", "Completed"):
         text += f" ({terminated['reason']})"
-    # mpirun frames its own words in long rules, after the program's.
+    # mpirun frames its messages in long rows of dashes, which would crowd out the program's.
     words = (word for word in terminated.get("message", "").split() if not word.startswith("-" * 9))
     if output := " ".join(words):
         text += f": {'…' if len(output) > MAX_OUTPUT else ''}{output[-MAX_OUTPUT:]}"

@@ -1,142 +1,193 @@
-"""The pods of ElasticJobs, each reduced to what it means for its job."""
+"""The one view that adapters have of their workloads' pods."""
 
 import math
-import re
 import time
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from malleo.api import objects
+from malleo.api.gpu import DEVICE_ANNOTATION, PREFIX
 from malleo.api.objects import Json
-from malleo.controllers.translate import pod_status as podstatus
-from malleo.controllers.translate.pods import timestamp
-from malleo.runtimes.job import DO_NOT_DISRUPT, split_pod_name, stem_of
+from malleo.controllers.translate import pod_status
+from malleo.runtimes.job import DO_NOT_DISRUPT
 
 
-class State(Enum):
+class PodState(Enum):
+    UNMANAGED = auto()
+    """The pod has no node, and has another scheduler or a scheduling gate that is not Malleo's."""
+    PENDING = auto()
+    """The pod waits for Malleo to choose its node."""
     STARTING = auto()
     STUCK = auto()
+    """A container cannot start, for a reason that time alone seldom cures."""
     RUNNING = auto()
     SUCCEEDED = auto()
     FAILED = auto()
     LEAVING = auto()
-    """Evicted or deleted, and still running in its grace period."""
+    """The pod was evicted or deleted, and still runs in its grace period."""
     LOST = auto()
-    """Deleted, disrupted or turned away by its node, which is not the program's failure."""
+    """The pod was deleted, disrupted or rejected by its node, and no longer runs."""
 
 
 @dataclass(frozen=True, slots=True)
-class JobPod:
+class PodView:
     uid: str
+    namespace: str
     name: str
-    job_name: str
-    job_uid: str
-    run: int
-    member: int
     created: float
+    owner: str | None
+    """The UID of the pod's controller, which would create a replacement."""
+    created_by_malleo: bool
+    run: str | None
+    """Which of its owner's attempts the pod belongs to."""
+    priority: int
+    may_preempt: bool
     node: str | None
+    """The node that the pod is bound or pinned to."""
+    is_bound: bool
+    device: str | None
     address: str | None
-    state: State
+    state: PodState
     detail: str
-    """What follows the pod's name in a sentence about its state."""
+    """Completes a sentence that begins with the pod's name and describes its state."""
+    disrupted: bool
+    """Whether the pod was evicted or rejected by its node, as opposed to deleted by a user."""
+    ended: bool
+    """Whether the pod's phase is final."""
     grace: int | None
-    """Seconds, once it is terminating."""
-    busy: bool
-    """Whether a container runs that will not stop by itself when the main one has."""
-    refused: bool = False
-    """Whether it is pinned, and kube-scheduler will not bind it."""
-    keeps_node: bool = False
-    """Whether it has Karpenter's annotation against eviction."""
-    patience: float | None = None
-    """While it is stuck, for how long its latest error is worth waiting out."""
-    stuck_at: float = math.inf
-    """When its gang stops waiting for it."""
-    blank: bool = False
-    """Whether its status says nothing of its containers, although they may be running."""
-
-    def following(self, old: "JobPod | None") -> "JobPod":
-        """With what only the earlier versions of the pod have shown."""
-        if old and old.state in (State.SUCCEEDED, State.FAILED):  # deleting it changes no outcome
-            return replace(self, state=old.state, detail=old.detail)
-        # On 1.29, kube-scheduler erases the status of a pod that it preempts, until the kubelet
-        # writes it again.
-        ran = old is not None and old.state in (State.RUNNING, State.LEAVING)
-        if old and ran and self.blank and self.state is State.LOST:
-            return replace(self, state=State.LEAVING, address=old.address)
-        if self.state is not State.STUCK:
-            return self
-        if old and old.state is State.STUCK and self.patience in (None, old.patience):
-            return replace(self, patience=old.patience, stuck_at=old.stuck_at)
-        patience = self.patience or podstatus.UNCLEAR_SECONDS
-        return replace(self, patience=patience, stuck_at=time.time() + patience)
+    """The grace period in seconds, once the pod is terminating."""
+    has_live_containers: bool
+    """Whether a container runs, and no deadline has been set to stop it."""
+    unschedulable: bool
+    blocks_karpenter: bool
+    lacks_status: bool
+    """Whether the status says nothing of the containers, although they may be running."""
+    manifest: Json | None
+    """The parts of the pod that decide where it can go. They are kept only while it is PENDING."""
+    patience: float | None
+    """While the pod is STUCK, for how many seconds its latest error is worth waiting out."""
+    give_up_at: float = math.inf
+    """When the workload stops waiting for a pod that is STUCK."""
 
     @property
     def terminating(self) -> bool:
         return self.grace is not None
 
     @property
-    def story(self) -> str:
+    def description(self) -> str:
         return f"{self.name} {self.detail}"
 
+    def following(self, old: "PodView | None") -> "PodView":
+        """Adds what only the earlier versions of the pod have shown."""
+        if old and old.state in (PodState.SUCCEEDED, PodState.FAILED):
+            # Deleting a pod does not change its outcome.
+            return replace(self, state=old.state, detail=old.detail, disrupted=False)
+        # On 1.29, kube-scheduler erases the status of a pod that it preempts, until the kubelet
+        # writes the status again.
+        ran = old is not None and old.state in (PodState.RUNNING, PodState.LEAVING)
+        if old and ran and self.lacks_status and self.state is PodState.LOST:
+            return replace(self, state=PodState.LEAVING, address=old.address)
+        if self.state is not PodState.STUCK:
+            return self
+        if old and old.state is PodState.STUCK and self.patience in (None, old.patience):
+            return replace(self, patience=old.patience, give_up_at=old.give_up_at)
+        patience = self.patience or pod_status.UNCLEAR_SECONDS
+        return replace(self, patience=patience, give_up_at=time.time() + patience)
 
-def parse(pod: Json) -> JobPod | None:
-    """None unless an ElasticJob owns it."""
-    meta, status = pod["metadata"], pod.get("status", {})
-    if (owner := objects.owner_of(pod, "ElasticJob")) is None:
-        return None
-    # Anyone can copy an owner reference, but only one pod can have the member's name.
-    stem, member = split_pod_name(meta["name"]) or (None, 0)
-    run = meta.get("annotations", {}).get(objects.RUN_ANNOTATION, "")
-    if stem != stem_of(owner["name"]) or not re.fullmatch("[0-9]{1,20}", run):
-        return None
-    state, detail = _judge(pod)
-    return JobPod(
+
+def parse(pod: Json) -> PodView:
+    meta, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
+    annotations, containers = meta.get("annotations", {}), status.get("containerStatuses", ())
+    created_by_malleo, node = objects.malleo_owner(pod) is not None, spec.get("nodeName")
+    if not node and (created_by_malleo or not (gates_of(pod) or asks_for_malleo(pod))):
+        node = annotations.get(objects.NODE_ANNOTATION)
+    disruption = pod_status.disruption(pod)
+    state, detail = _state(pod, disruption)
+    if state is PodState.STARTING and not node and not created_by_malleo:
+        is_ours = asks_for_malleo(pod) and gates_of(pod) <= {objects.GATE}
+        state, detail = PodState.PENDING if is_ours else PodState.UNMANAGED, "has no node"
+    grace = meta.get("deletionGracePeriodSeconds", 0) if "deletionTimestamp" in meta else None
+    return PodView(
         uid=meta["uid"],
+        namespace=meta["namespace"],
         name=meta["name"],
-        job_name=owner["name"],
-        job_uid=owner["uid"],
-        run=int(run),
-        member=member,
-        created=timestamp(meta["creationTimestamp"]),
-        node=pod["spec"].get("nodeName"),
+        created=objects.timestamp(meta["creationTimestamp"]),
+        owner=(objects.controller(pod) or {}).get("uid"),
+        created_by_malleo=created_by_malleo,
+        run=annotations.get(objects.RUN_ANNOTATION),
+        priority=spec.get("priority", 0),
+        may_preempt=spec.get("preemptionPolicy") != "Never",
+        node=node,
+        is_bound=bool(spec.get("nodeName")),
+        device=annotations.get(DEVICE_ANNOTATION),
         address=status.get("podIP"),
         state=state,
         detail=detail,
-        blank=status.get("phase") == "Pending"
-        and not status.get("containerStatuses")
-        and meta.get("deletionGracePeriodSeconds") != 0,
-        keeps_node=DO_NOT_DISRUPT in meta["annotations"],
-        patience=podstatus.patience(pod) if state is State.STUCK else None,
-        refused=podstatus.is_unschedulable(pod),
-        grace=meta.get("deletionGracePeriodSeconds", 0) if "deletionTimestamp" in meta else None,
-        busy=pod["spec"].get("activeDeadlineSeconds") != 1
-        and any("running" in c.get("state", {}) for c in status.get("containerStatuses", ())),
+        disrupted=disruption is not None,
+        ended=pod_status.has_ended(pod),
+        grace=grace,
+        has_live_containers=spec.get("activeDeadlineSeconds") != 1
+        and any("running" in each.get("state", {}) for each in containers),
+        unschedulable=bool(node) and pod_status.is_unschedulable(pod),
+        blocks_karpenter=DO_NOT_DISRUPT in annotations,
+        lacks_status=status.get("phase") == "Pending" and not containers and grace != 0,
+        manifest=_scheduling_fields(pod) if state is PodState.PENDING else None,
+        patience=pod_status.patience(pod) if state is PodState.STUCK else None,
     )
 
 
-def _judge(pod: Json) -> tuple[State, str]:
-    """By the main container, so that an injected sidecar cannot keep a job alive."""
+def gates_of(pod: Json) -> set[str]:
+    return {gate["name"] for gate in pod["spec"].get("schedulingGates") or ()}
+
+
+def asks_for_malleo(pod: Json) -> bool:
+    return pod["spec"].get("schedulerName") == objects.SCHEDULER or objects.GATE in gates_of(pod)
+
+
+def is_placed_by_malleo(pod: Json) -> bool:
+    pinned = objects.NODE_ANNOTATION in pod["metadata"].get("annotations", ())
+    return pinned or asks_for_malleo(pod) or objects.malleo_owner(pod) is not None
+
+
+def is_placeholder(pod: Json) -> bool:
+    """A placeholder that somebody has bound takes capacity, and counts as an ordinary pod."""
+    labelled = objects.PLACEHOLDER_LABEL in pod["metadata"].get("labels", ())
+    return labelled and not pod["spec"].get("nodeName") and objects.malleo_owner(pod) is not None
+
+
+def _state(pod: Json, disruption: str | None) -> tuple[PodState, str]:
+    """A pod that names a main container is judged by that container, so that an injected sidecar
+    cannot keep a job alive. Any other pod is judged by its phase."""
     meta, status = pod["metadata"], pod.get("status", {})
-    name = meta["annotations"].get(objects.MAIN_CONTAINER_ANNOTATION)
+    name = meta.get("annotations", {}).get(objects.MAIN_CONTAINER_ANNOTATION)
     phase, containers = status.get("phase"), status.get("containerStatuses", ())
     main: Json = next((c.get("state", {}) for c in containers if c["name"] == name), {})
-    if fate := podstatus.disruption(pod) or ("deletionTimestamp" in meta and "was deleted"):
-        alive = (
-            phase == "Running" and "running" in main and meta.get("deletionGracePeriodSeconds") != 0
-        )
-        return State.LEAVING if alive else State.LOST, fate
-    if stopped := podstatus.stopped(pod):
-        return State.FAILED, stopped
+    if fate := disruption or ("deletionTimestamp" in meta and "was deleted"):
+        runs = phase == "Running" and ("running" in main or name is None)
+        alive = runs and meta.get("deletionGracePeriodSeconds") != 0
+        return PodState.LEAVING if alive else PodState.LOST, fate
+    if stopped := pod_status.stopped(pod):
+        return PodState.FAILED, stopped
     if ended := main.get("terminated"):
-        return State.FAILED if ended["exitCode"] else State.SUCCEEDED, podstatus.ending(ended)
+        state = PodState.FAILED if ended["exitCode"] else PodState.SUCCEEDED
+        return state, pod_status.ending(ended)
     if phase == "Succeeded":
-        return State.SUCCEEDED, "succeeded"
+        return PodState.SUCCEEDED, "succeeded"
     if phase == "Failed":
-        return State.FAILED, podstatus.failure(pod) or "failed"
-    if "running" in main or (phase == "Running" and not containers):
-        return State.RUNNING, "is running"
-    if stuck := podstatus.stuck(pod):
-        return State.STUCK, stuck
-    if (scheduled := podstatus.condition(pod, "PodScheduled")).get("status") == "False":
-        return State.STARTING, f"waits for its scheduler: {scheduled.get('message', '')}"
-    return State.STARTING, "has not started"
+        return PodState.FAILED, pod_status.failure(pod) or "failed"
+    if "running" in main or (phase == "Running" and (name is None or not containers)):
+        return PodState.RUNNING, "is running"
+    if stuck := pod_status.stuck(pod):
+        return PodState.STUCK, stuck
+    if (scheduled := pod_status.condition(pod, "PodScheduled")).get("status") == "False":
+        return PodState.STARTING, f"waits for its scheduler: {scheduled.get('message', '')}"
+    return PodState.STARTING, "has not started"
+
+
+def _scheduling_fields(pod: Json) -> Json:
+    """Leaves out the status and the version, so that writing a pod's condition changes no view."""
+    meta = {key: pod["metadata"].get(key, {}) for key in ("namespace", "labels", "uid")}
+    meta["ownerReferences"] = pod["metadata"].get("ownerReferences", ())
+    annotations = pod["metadata"].get("annotations", {})
+    meta["annotations"] = {key: text for key, text in annotations.items() if key.startswith(PREFIX)}
+    return {"metadata": meta, "spec": pod["spec"]}

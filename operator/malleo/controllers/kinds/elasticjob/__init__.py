@@ -1,1 +1,1 @@
-"""The ElasticJob reconciler."""
+"""The ElasticJob. Start at `adapter`, and then read `lifecycle`."""

@@ -1,251 +1,252 @@
-"""Brings one job's objects in line with its life cycle."""
+"""The adapter of ElasticJobs. Its pod sets are the launcher, if there is one, and the workers."""
 
-import math
-import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from functools import partial
+
+import orjson
 
 from malleo.api.elasticjob import Spec
 from malleo.api.jobstatus import JobStatus, Phase
-from malleo.api.objects import Json, user_of
-from malleo.controllers.elasticjob.demand import Assessment, assess, role_of
-from malleo.controllers.elasticjob.provision import placeholders_for
-from malleo.controllers.elasticjob.rigid import as_proven
-from malleo.controllers.elasticjob.unwanted import overstaying_pods, unwanted_pods
-from malleo.controllers.framework.dependencies import Context
-from malleo.controllers.framework.step import LEAVING_SECONDS, Record
-from malleo.controllers.framework.workqueue import (
-    LONGEST_RETRY,
-    Reconciler,
-    StatusWriter,
-    arrival,
+from malleo.api.objects import INDEX_LABEL, RUN_ANNOTATION, Json, owner_of, timestamp, user_of
+from malleo.controllers.cache.indexes import WorkloadKey
+from malleo.controllers.framework.adapter import (
+    Actions,
+    Demand,
+    JobAdapter,
+    Stage,
+    with_stored_terms,
 )
-from malleo.controllers.kinds.elasticjob.children import NotCreated, Owned
-from malleo.controllers.kinds.elasticjob.lifecycle import Lifecycle
-from malleo.controllers.kinds.elasticjob.pods import Gang
-from malleo.controllers.kinds.elasticjob.rescaling import Application
-from malleo.controllers.pods.binding import Binding
-from malleo.controllers.translate.pod_view import JobPod
-from malleo.kube.batches import in_batches
-from malleo.kube.resources import ELASTIC_JOBS, Resource
-from malleo.runtimes import gpu, launched
+from malleo.controllers.framework.dependencies import Dependencies
+from malleo.controllers.framework.step import Step
+from malleo.controllers.kinds.elasticjob import cleanup, demand, lifecycle
+from malleo.controllers.kinds.elasticjob.children import Children
+from malleo.controllers.kinds.elasticjob.pods import JobPods, is_surplus, member_of
+from malleo.controllers.kinds.elasticjob.transitions import JobState
+from malleo.controllers.pods.dry_run import Template
+from malleo.controllers.pods.writer import NewPod
+from malleo.kube.resources import ELASTIC_JOBS
 from malleo.runtimes.catalog import RUNTIMES
-from malleo.runtimes.job import LAUNCHER, Job
-from malleo.runtimes.link import Link
-from malleo.runtimes.protocol import Request
+from malleo.runtimes.job import LAUNCHER, WORKERS, Job, mark_run, split_pod_name, stem_of
 from malleo.runtimes.runtime import Runtime
-from malleo.scheduling.devices.shared_gpu import memory_of
-from malleo.scheduling.model.workload import PendingReason
-from malleo.scheduling.state.cluster import Allocation
+from malleo.scheduling.model.pods import PodTemplateInfo
+from malleo.scheduling.model.podsets import PodId, PodSet, WorkloadSpec
+from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.partitions.remote_workloads import RemoteWorkload
+
+_POD_FIELDS = {
+    *("runtime", "launcher", "worker", "priority_class_name", "rescale", "slots_per_worker"),
+    *("ssh_auth_mount_path", "ssh_port", "mpi", "charm", "silence_timeout_seconds"),
+}
+"""The fields of the spec that can change what the API server makes of a pod."""
+
+_STAGES = {
+    Phase.PENDING: Stage.PENDING,
+    Phase.SUSPENDED: Stage.SUSPENDED,
+    Phase.SUCCEEDED: Stage.FINISHED,
+    Phase.FAILED: Stage.FINISHED,
+}
 
 
-class JobReconciler(Reconciler):
-    def __init__(self, context: Context, obj: Json, forget: Callable[[str], None]) -> None:
-        super().__init__(context, f"{obj['metadata']['namespace']}/{obj['metadata']['name']}")
+class ElasticJobAdapter(JobAdapter):
+    resource = ELASTIC_JOBS
+    spec: Spec
+    status: JobStatus
+
+    def __init__(self, deps: Dependencies, key: WorkloadKey, obj: Json) -> None:
+        super().__init__(deps, key, obj)
         self.status = JobStatus.read(obj)
-        self.uid = obj["metadata"]["uid"]
-        self._writer = StatusWriter(context.kube, ELASTIC_JOBS, obj)
         self.update(obj)
-        self._forget = forget
-        self._submitted = arrival(obj)
-        self._owned = Owned(context.kube, context.mirror.pods)
-        self._assessment = Assessment()
-        self._refusal: PendingReason | None = None
-        self._link: Link | None = None
-        self._doubts = 0
-        self._doubted_until = 0.0
+        self._rescaler = self._runtime.rescaler(deps.http)
+        self._children = Children(deps)
 
-    @property
-    def job(self) -> Job:
-        return self._runtime.job
-
-    def update(self, obj: Json) -> bool:
-        """Takes in the object, and says whether that was news."""
-        meta = obj["metadata"]
-        if meta["generation"] <= self.generation:
-            return self._writer.is_overwritten(obj)
-        spec = Spec.model_validate(obj["spec"])
-        job = Job(meta["namespace"], meta["name"], meta["uid"], spec, user_of(obj))
-        self._runtime: Runtime = RUNTIMES[job.spec.runtime](job, self._context.installation)
-        self.generation = meta["generation"]
-        self._reassess = True
-        return True
-
-    def setting_changed(self) -> None:
-        if not self.status.phase.final:
-            self._reassess = True
-            self.wake()
-
-    def close(self) -> None:
-        super().close()
-        self._drop_link()
-        self._context.spawn(self._give_up_seats())
-
-    async def _give_up_seats(self) -> None:
-        async with self._lock:  # so that no pod is still on its way to one
-            ledger = self._context.ledger
-            if workload := ledger.workloads.get(self.job.uid):
-                ledger.withdraw(workload, time.time() + LEAVING_SECONDS)
-                self._context.ledger_changed()
-
-    def _gone(self) -> None:
-        self._forget(self.job.uid)
-
-    def _stand_down(self) -> tuple[Resource, Json]:
-        if workload := self._context.ledger.workloads.get(self.uid):
-            self._context.ledger.withdraw(workload, None)
-        self._drop_link()
-        return self._writer.subject
-
-    async def _reconcile(self) -> None:
-        runtime, generation = as_proven(self._runtime, self.status), self.generation
-        await self._assess(runtime)
-        assessment = self._assessment
-        if refusal := await self._try_companions(runtime):
-            assessment = replace(assessment, obstacle=refusal)
-        if self._closed:
-            return
-
-        # From here to the first await, the planner cannot run. What is decided here is stored
-        # first, and then done, whatever the planner decides meanwhile.
-        record = Record(self.status, time.time(), self.record_event)
-        self.status.observed_generation = generation
-        life = Lifecycle(
-            runtime,
-            self.status,
-            self._submitted,
-            assessment,
-            self._pods(),
-            Application(self._link.report, self._link.trouble) if self._link else Application(),
-            self._refusal,
-            self._context,
-            record,
-        )
-        life.advance()
-        self._refusal = None
-        gang = life.gang if self.status.phase.holds_room else None
-        planned = self._planned(gang) if gang else {}
-        unwanted = unwanted_pods(life, gang)
-        placeholders = placeholders_for(runtime, self._context.ledger)
-        ttl = runtime.job.spec.ttl_seconds_after_finished
-        ended = self.status.completion_time
-        expired = ended is not None and ttl is not None and record.passed(ended, ttl)
-        self._decided(record)
-
-        await self._writer.store(self.status)
-        self._ask_launcher(gang)
-        await in_batches(self._owned.delete_pod(self.job, *each) for each in unwanted)
-        if planned:
-            await self._context.placeholders.make_way(self.job.namespace)
-        await self._keep_placeholders(self.job.namespace, self.job.uid, placeholders)
-        if planned:
-            await self._create(runtime, planned)
-        await self._owned.keep_budget(self.job, life.held, self._context.mirror.own_budgets)
-        await in_batches(self._owned.free_node(self.job, pod) for pod in overstaying_pods(life))
-        if self.status.phase.final:
-            await self._wind_up(expired)
-
-    async def _assess(self, runtime: Runtime) -> None:
-        if (demand := self._assessment.demand) and demand.elastic != runtime.elastic:
-            self._reassess = True
-        phase = self.status.phase
-        if phase.final:
-            return
-        if not self._assessment.exact:
-            self._reassess |= not phase.holds_room or self._doubted_until <= time.time()
-        if self._reassess:
-            self._reassess = False
-            try:
-                self._assessment = await assess(runtime, self._context, self.status.priority)
-            except Exception:
-                self._reassess = True
-                raise
-            # No event announces a new ServiceAccount, or a webhook that is back.
-            doubted = self._assessment.obstacle and not self._assessment.exact
-            self._doubts = self._doubts + 1 if doubted else 0
-            pause = min(0.25 * 2 ** min(self._doubts, 10), LONGEST_RETRY) if doubted else math.inf
-            self._doubted_until = time.time() + pause
-        if self._doubted_until < math.inf:
-            self.wake(max(self._doubted_until - time.time(), 0.001))
-
-    async def _try_companions(self, runtime: Runtime) -> PendingReason | None:
-        """If they were refused once, they must exist before the job takes room again."""
-        if self._owned.companions_refused and self.status.phase is Phase.PENDING:
-            try:
-                await self._owned.create_companions(runtime.job, runtime.companions())
-            except NotCreated as refused:
-                self.wake(LONGEST_RETRY)
-                return refused.wait
+    @classmethod
+    def key_of_pod(cls, pod: Json) -> WorkloadKey | None:
+        if (owner := owner_of(pod, cls.resource.kind)) is None:
+            return None
+        # Anyone can copy an owner reference, but only one pod can have the member's name.
+        meta, parts = pod["metadata"], split_pod_name(pod["metadata"]["name"])
+        if (
+            parts
+            and parts[0] == stem_of(owner["name"])
+            and RUN_ANNOTATION in meta.get("annotations", ())
+        ):
+            return WorkloadKey(cls.resource.kind, meta["namespace"], owner["name"])
         return None
 
-    def _pods(self) -> list[JobPod]:
-        return list(self._context.mirror.job_pods.of((self.job.namespace, self.job.name)).values())
-
-    def _planned(self, gang: Gang) -> dict[int, Allocation]:
-        """A pod that is being replaced keeps its name until it has gone."""
-        if gang.workload.awaits_holder or gang.workload.tentative:
-            return {}
-        return {
-            member: seat
-            for member, seat in gang.workload.seats.items()
-            if seat.pod is None and member < self.status.target_replicas and member not in gang.pods
+    def update(self, obj: Json) -> None:
+        self._runtime = runtime = _runtime_of(self.deps, obj)
+        self.spec, self.user = runtime.job.spec, runtime.job.user
+        fields = orjson.dumps(self.spec.model_dump(include=_POD_FIELDS))
+        # With matchLabelKeys, the server writes this very job's labels into the pod's selectors.
+        key = fields, runtime.job.uid if b"atchLabelKeys" in fields else None
+        self._templates = {
+            name: Template(
+                path=f"{name}.template",
+                source=role.template,
+                key=(name, key),
+                build=partial(runtime.pod, PodId(name, 0), self.spec.min_replicas),
+                labels=runtime.job.labels,
+                index_label=INDEX_LABEL if name == WORKERS else None,
+            )
+            for name, role in runtime.job.roles.items()
         }
 
-    async def _create(self, runtime: Runtime, planned: dict[int, Allocation]) -> None:
-        job, owned, status = runtime.job, self._owned, self.status
+    @property
+    def priority_class_name(self) -> str | None:
+        return self._runtime.job.priority_class
 
-        def binding(member: int) -> Binding:
-            delegated = role_of(member) in self._assessment.delegated
-            return Binding.DELEGATED if delegated else self._context.binding
+    def templates(self) -> Mapping[str, Template]:
+        return {} if self.status.phase.final else self._templates
 
-        def pod(member: int, seat: Allocation) -> Json:
-            built = runtime.pod(member, status.target_replicas)
-            if seat.device:
-                memory = memory_of(self._context.ledger.cluster, seat)
-                gpu.assign(built, seat.device, memory, runtime.installation)
-            return built
+    @property
+    def stage(self) -> Stage:
+        return _STAGES.get(self.status.phase, Stage.ADMITTED)
 
-        try:
-            if not owned.has_companions:
-                await owned.create_companions(job, runtime.companions())
-            await in_batches(
-                owned.create_pod(job, pod(member, seat), status.run, seat, binding(member))
-                for member, seat in planned.items()
-                if not self._closed
+    def observe(self, step: Step) -> None:
+        pods = list(step.references.all(step.cache.pods.views, self.key).values())
+        self._job = JobState(step, self._runtime, self._rescaler, self.status, pods)
+        self._job.set_pod_timers()
+        lifecycle.observe(self._job)
+
+    def pod_sets(self, step: Step) -> Demand:
+        if self.stage is Stage.ADMITTED:
+            return demand.while_admitted(self._job)
+        if self.stage is not Stage.PENDING:
+            return Demand()
+        refusal = self._children.refusal
+        return Demand(pending=refusal) if refusal else demand.while_pending(self._job)
+
+    def adopt(self, step: Step, workload: Workload) -> None:
+        status, rescale = self.status, self.status.rescale
+        self._job.report_rescale_time(workload)
+        leaves_by = step.now + workload.spec.rescale_timeout
+        if status.phase is Phase.RUNNING and status.settled_time:
+            step.ledger.settle(workload, status.settled_time.timestamp())
+        elif rescale and rescale.stops and rescale.beneficiary:
+            step.ledger.evict(workload, rescale.beneficiary, leaves_by)
+        elif rescale:
+            step.ledger.expect_to_leave(workload.allocations_above(workload.size), leaves_by)
+
+    def start(self, step: Step, workload: Workload) -> None:
+        self._job.admit(workload)
+
+    def resize(self, step: Step, workload: Workload) -> None:
+        lifecycle.advance(self._job, workload, must_stop=self.spec.suspend)
+
+    def stop(self, step: Step, workload: Workload) -> None:
+        lifecycle.advance(self._job, workload, must_stop=True)
+
+    def placeholder(self, pod: PodId) -> tuple[str, Callable[[], Json]]:
+        suffix = pod.set if pod == LAUNCHER else pod.number
+        name = f"{self._runtime.job.private_name}-wanted-{suffix}"
+        return name, partial(self._runtime.pod, pod, self.spec.min_replicas)
+
+    def actions(self, step: Step) -> Actions:
+        job, children, runtime = self._job, self._children, self._runtime
+        del self._job  # The step refers back to the reconciler, and must not outlive the pass.
+        pods = job.pods(step.workload) if step.workload and self.stage is Stage.ADMITTED else None
+        actions = Actions(delete=cleanup.unwanted_pods(job))
+        actions.create = self._new_pods(step, pods) if pods else []
+        actions.before_pods.append(self._request_size(step, pods))
+        if actions.create and not children.has_companions:
+            actions.before_pods.append(partial(children.create_companions, runtime))
+        after = actions.after_pods
+        after.append(partial(children.keep_budget, runtime.job, job.protected))
+        after += (partial(children.let_karpenter_evict, p) for p in cleanup.overstaying_pods(job))
+        if children.refusal and self.stage is Stage.PENDING:
+            after.append(partial(self._retry_companions, step.wake))
+        if self.stage is Stage.FINISHED:
+            ttl, ended = self.spec.ttl_seconds_after_finished, self.status.completion_time
+            launcher = job.current_pods().get(LAUNCHER)
+            if ttl is not None and ended and step.set_timer(ended, ttl).expired:
+                where = self.resource, self.key.namespace, self.key.name, runtime.job.uid
+                after.append(partial(self.deps.kube.delete, *where))
+            elif launcher and launcher.has_live_containers and not launcher.terminating:
+                after.append(partial(children.stop_pod, launcher))
+        return actions
+
+    def release(self) -> None:
+        self._rescaler.disconnect()
+
+    def _new_pods(self, step: Step, pods: JobPods) -> list[NewPod]:
+        workload, size, run = pods.workload, self.status.target_replicas, self.status.run
+        if workload.awaits_holder or workload.tentative or not step.templates.needs:
+            return []
+
+        def build(member: PodId) -> Json:
+            mark_run(pod := self._runtime.pod(member, size), run)
+            return pod
+
+        # A pod that is being replaced keeps its name until it has gone.
+        return [
+            NewPod(partial(build, member), allocation, step.templates.needs[member.set].delegated)
+            for member, allocation in workload.allocations.items()
+            if not (allocation.pod_uid or is_surplus(member, size) or member in pods.existing)
+        ]
+
+    def _request_size(self, step: Step, pods: JobPods | None) -> Callable[[], Awaitable[None]]:
+        launcher = pods.pod(LAUNCHER) if pods else None
+        hosts = pods.addresses(self.status.target_replicas) if pods and launcher else None
+        epoch, address = self.status.epoch, launcher.address if launcher else None
+
+        async def request() -> None:
+            self._rescaler.request(epoch, address, hosts, step.wake)
+
+        return request
+
+    async def _retry_companions(self, wake: Callable[[], None]) -> None:
+        await self._children.create_companions(self._runtime)
+        wake()
+
+    @classmethod
+    def describe_remote(
+        cls, deps: Dependencies, key: WorkloadKey, obj: Json | None
+    ) -> RemoteWorkload | None:
+        if obj is None:
+            return None
+        runtime, status = _runtime_of(deps, obj), JobStatus.read(obj)
+        spec, size = runtime.job.spec, status.target_replicas
+        own = {
+            member_of(pod): allocation
+            for pod in deps.cache.pods.views.of(key).values()
+            if (pod.owner, pod.run) == (runtime.job.uid, str(status.run))
+            if not is_surplus(member_of(pod), size)
+            and (allocation := deps.ledger.allocation_of(pod.uid))
+        }
+        created = timestamp(obj["metadata"]["creationTimestamp"])
+        if not size or len(own) != size + len(runtime.job.roles) - 1:
+            # A job that lacks pods cannot be shrunk or evicted, but others can wait for its end.
+            rigid = super().describe_remote(deps, key, obj)
+            return rigid and replace(rigid, spec=replace(rigid.spec, preemptible=False))
+        sizes = (*(smaller for smaller in spec.sizes if smaller < size), size)
+        pod_sets = tuple(
+            PodSet(
+                role,
+                PodTemplateInfo(own[PodId(role, 0)].info),
+                sizes if role == WORKERS else (1,),
+                role != WORKERS,
             )
-        except NotCreated as refused:
-            self._refusal = refused.wait
-            raise
+            for role in runtime.job.roles
+        )
+        described = WorkloadSpec(
+            pod_sets,
+            elastic=runtime.elastic and status.rescalable,
+            cooldown=spec.rescale_gap_seconds,
+            rescale_timeout=spec.rescale_timeout_seconds,
+        )
+        settled = status.settled_time if status.phase is Phase.RUNNING else None
+        return RemoteWorkload(
+            name=f"{key.namespace}/{key.name}",
+            submitted=created,
+            spec=with_stored_terms(described, obj),
+            pods=tuple(sorted((member, each.pod_uid or "") for member, each in own.items())),
+            started_at=status.start_time.timestamp() if status.start_time else created,
+            settled_at=settled.timestamp() if settled else None,
+        )
 
-    def _ask_launcher(self, gang: Gang | None) -> None:
-        launcher = gang.pod(LAUNCHER) if gang else None
-        if gang is None or launcher is None or launcher.address is None or self._closed:
-            self._drop_link()
-            return
-        if self._link is None:
-            token = launched.token(self.job, self._context.installation)
-            self._link = Link(self._context.http, launcher.address, token, self.wake)
-        if (hosts := gang.addresses(self.status.target_replicas)) is not None:
-            self._link.ask(Request.model_validate({"epoch": self.status.epoch, "hosts": hosts}))
 
-    async def _wind_up(self, expired: bool) -> None:
-        job = self.job
-        if expired:
-            await self._context.kube.delete(ELASTIC_JOBS, job.namespace, job.name, job.uid)
-            return
-        for pod in self._pods():
-            if (
-                (pod.job_uid, pod.member) == (job.uid, LAUNCHER)
-                and pod.busy
-                and not pod.terminating
-            ):
-                await self._owned.stop_pod(job, pod)
-
-    def record_event(self, reason: str, message: str, warning: bool = False) -> None:
-        about = {**self.job.reference, "namespace": self.job.namespace}
-        self._context.events.record(about, reason, message, warning)
-
-    def _drop_link(self) -> None:
-        if self._link is not None:
-            self._link.close()
-            self._link = None
+def _runtime_of(deps: Dependencies, obj: Json) -> Runtime:
+    meta, spec = obj["metadata"], Spec.model_validate(obj["spec"])
+    job = Job(meta["namespace"], meta["name"], meta["uid"], spec, user_of(obj))
+    return RUNTIMES[spec.runtime](job, deps.options.installation)

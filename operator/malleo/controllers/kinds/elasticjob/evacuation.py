@@ -1,105 +1,108 @@
-"""The cheapest safe way for a job to leave nodes that are going.
+"""Finds the cheapest safe way for a job to leave nodes that are going away.
 
-A pod that is evicted or deleted stays alive in its grace period, and one on a tainted node until
-that goes. A cordon may mean nothing, so for that alone a job moves only to room that is spare.
+A pod that is evicted or deleted stays alive in its grace period, and a pod on a tainted node stays
+alive until the node goes. A cordon may mean nothing, so for a cordon alone a job moves only to
+capacity that is spare.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from malleo.api.jobstatus import JobStatus
-from malleo.controllers.framework.step import Record
-from malleo.controllers.kinds.elasticjob.pods import Gang
-from malleo.controllers.translate.pod_view import State
-from malleo.runtimes.runtime import Runtime
-from malleo.scheduling.cycle.diagnosis import listed
+from malleo.controllers.kinds.elasticjob.pods import JobPods, is_surplus
+from malleo.controllers.kinds.elasticjob.transitions import JobState
+from malleo.controllers.translate.pod_view import PodState
+from malleo.runtimes.job import LAUNCHER
+from malleo.scheduling.model.podsets import PodId
+from malleo.scheduling.model.reasons import listed
 from malleo.scheduling.model.selectors import CORDON
-from malleo.scheduling.placement.node_index import has_room
-from malleo.scheduling.state.cluster import Cluster
 
 CORDON_SECONDS = 5
-"""An upgrade cordons every node, and the room on the last ones only seems to be spare."""
+"""An upgrade cordons every node in turn, so the capacity of the last nodes only seems spare."""
 REVIEW_SECONDS = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Move:
-    members: list[int]
+class Move(NamedTuple):
+    members: list[PodId]
     size: int
-    """What it shrinks to, or 0 if it must start again."""
+    """The size that the job shrinks to, or 0 if it must start again."""
     why: str
 
 
-@dataclass(slots=True)
 class Evacuation:
-    runtime: Runtime
-    status: JobStatus
-    gang: Gang
-    cluster: Cluster
-    record: Record
+    """It concerns the members that the job has at its target size."""
 
-    def move(self, size: int) -> Move | None:
-        """For the members that it has at that size."""
-        leaving = [pod.member for pod in self.gang.in_state(size, State.LEAVING)]
-        doomed, cordoned = self._on_going_nodes(size)
-        if doomed or cordoned:
-            self.status.drain_time = self.status.drain_time or self.record.time
-        else:
-            self.status.drain_time = None
-        if leaving and self.runtime.job.spec.launcher and (pod := self.gang.pod(leaving[0])):
-            return self._move([*leaving, *doomed], pod.story)
-        if not self.record.passed(self.status.retry_time):
+    def __init__(self, job: JobState, pods: JobPods) -> None:
+        self._job = job
+        self._pods = pods
+        self._spec = pods.workload.spec
+        self._size = job.status.target_replicas
+        self._on_terminating: list[PodId] = []
+        self._on_cordoned: list[PodId] = []
+        for member, allocation in pods.workload.allocations.items():
+            node = job.step.ledger.cluster.nodes.get(allocation.node or "")
+            if node is None or is_surplus(member, self._size):
+                continue
+            if node.terminating:
+                self._on_terminating.append(member)
+            elif CORDON in node.taints and self._spec.sets[member.set].template.untolerated(
+                (CORDON,)
+            ):
+                self._on_cordoned.append(member)
+
+    def choose_move(self) -> Move | None:
+        status, step = self._job.status, self._job.step
+        draining = self._on_terminating or self._on_cordoned
+        status.drain_time = (status.drain_time or step.time) if draining else None
+        leaving = self._pods.in_state(self._size, PodState.LEAVING)
+        if leaving and self._job.runtime.tightly_coupled:
+            why = self._pods.existing[leaving[0]].description
+            return self._move([*leaving, *self._on_terminating], why)
+        if step.is_backing_off:
             return None
-        if members := [member for member in doomed if self._can_leave(member)]:
+        if members := [member for member in self._on_terminating if self._can_leave(member)]:
             return self._move(members, f"the node {self._nodes(members)} is going")
-        members = [member for member in cordoned if self._can_leave(member, forced=False)]
-        if members and self.record.passed(self.status.drain_time, CORDON_SECONDS):
-            if self._has_spare_room(members):
+        members = [member for member in self._on_cordoned if self._can_leave(member, forced=False)]
+        if members and step.set_timer(status.drain_time, CORDON_SECONDS).expired:
+            # The count is rough. If it errs, the job waits for capacity ahead of new work.
+            if step.deps.planner.placer.might_fit(
+                self._pods.workload, self._spec.by_set(members), {}
+            ):
                 return self._move(members, f"the node {self._nodes(members)} is cordoned")
-            self.record.passed(self.record.now, REVIEW_SECONDS)
+            step.set_timer(step.now, REVIEW_SECONDS)
         return None
 
-    def held_members(self, size: int, limit: float) -> list[int]:
-        """Those that a budget keeps from eviction, as the job would lose its work with them."""
-        held = [member for member in self.gang.members(size) if not self._can_leave(member)]
-        doomed, cordoned = self._on_going_nodes(size)
-        blocking = set(held).intersection([*doomed, *cordoned])
-        if not blocking:
-            if self.status.condition("BlockingDrain"):
-                self.record.condition("BlockingDrain", False, "NoDrain", "it holds up no node")
-            return held if limit else []
-        where, before = self._nodes(blocking), self.status.condition("BlockingDrain")
-        if self.record.passed(self.status.drain_time, limit):
+    def protect(self) -> list[PodId]:
+        """Returns the members to keep from eviction, whose loss would cost the job its work."""
+        status, step = self._job.status, self._job.step
+        limit, before = (
+            step.deps.options.disruption.drain_hold_seconds,
+            status.condition("BlockingDrain"),
+        )
+        protected = [m for m in self._pods.members(self._size) if not self._can_leave(m)]
+        if not (blocking := set(protected) & {*self._on_terminating, *self._on_cordoned}):
+            if before:
+                step.set_condition("BlockingDrain", False, "NoDrain", "it holds up no node")
+            return protected if limit else []
+        where = self._nodes(blocking)
+        if step.set_timer(status.drain_time, limit).expired:
             message = f"after {limit:g} s it no longer holds {where}; an eviction restarts it"
-            self.record.condition("BlockingDrain", False, "LimitReached", message)
+            step.set_condition("BlockingDrain", False, "LimitReached", message)
             return []
         message = f"it cannot save, so it holds up a drain of {where} for at most {limit:g} s"
         if before is None or before.status != "True":
-            self.record.event("BlockingDrain", message, warning=True)
-        self.record.condition("BlockingDrain", True, "CannotSave", message)
-        return held
+            step.event("BlockingDrain", message, warning=True)
+        step.set_condition("BlockingDrain", True, "CannotSave", message)
+        return protected
 
-    def _move(self, members: list[int], why: str) -> Move:
-        demand = self.gang.workload.demand
-        return Move(members, demand.size_within(min(members)) if demand.elastic else 0, why)
+    def _move(self, members: list[PodId], why: str) -> Move:
+        can_shrink = self._spec.elastic and LAUNCHER not in members
+        return Move(members, self._spec.size_within(min(members).number) if can_shrink else 0, why)
 
-    def _can_leave(self, member: int, forced: bool = True) -> bool:
-        demand = self.gang.workload.demand
-        is_surplus = demand.elastic and member >= demand.minimum
-        return is_surplus or self.runtime.saves or (forced and not demand.fixed)
+    def _can_leave(self, member: PodId, forced: bool = True) -> bool:
+        """Whether the job loses no work with the member. Replacing a worker is a last resort."""
+        can_shrink = self._spec.elastic and is_surplus(member, self._spec.minimum)
+        can_replace = forced and not self._job.runtime.tightly_coupled
+        return can_shrink or self._job.can_save or can_replace
 
-    def _on_going_nodes(self, size: int) -> tuple[list[int], list[int]]:
-        doomed, cordoned, workload = [], [], self.gang.workload
-        for member, seat in workload.seats.items():
-            if member < size and (node := self.cluster.nodes.get(seat.node or "")):
-                if node.going:
-                    doomed.append(member)
-                elif CORDON in node.taints and workload.demand.shape(member).untolerated((CORDON,)):
-                    cordoned.append(member)
-        return doomed, cordoned
-
-    def _has_spare_room(self, members: list[int]) -> bool:
-        """By a rough count. If that errs, the job waits with first claim to the room."""
-        return has_room(self.cluster, self.gang.workload.demand.kinds(members))
-
-    def _nodes(self, members: list[int] | set[int]) -> str:
-        return listed(self.gang.workload.seats[member].node or "" for member in members)
+    def _nodes(self, members: Iterable[PodId]) -> str:
+        return listed(self._pods.workload.allocations[member].node or "" for member in members)

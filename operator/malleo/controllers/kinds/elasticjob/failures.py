@@ -1,139 +1,134 @@
-"""What a job's pods say about its run: that it goes on, has succeeded, or has come to grief."""
+"""Judges from a job's pods whether its run goes on, has succeeded or has failed."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from malleo.api.jobstatus import JobStatus, Phase, RestartCause
-from malleo.controllers.framework.step import AFTER_LOSS, RECHECK_SECONDS, Record, workers
-from malleo.controllers.kinds.elasticjob.pods import Casualty, Gang
+from malleo.api.jobstatus import Phase, RestartCause
+from malleo.controllers.framework.step import AFTER_LOSS
+from malleo.controllers.kinds.elasticjob.pods import Failure, JobPods, is_surplus, member_of
 from malleo.controllers.kinds.elasticjob.rescaling import size_in_use
-from malleo.controllers.kinds.elasticjob.transitions import Transitions
-from malleo.controllers.translate.pod_view import State
-from malleo.runtimes.job import LAUNCHER
-from malleo.scheduling.cycle.actions.grow import GROWTH_PATIENCE
-from malleo.scheduling.model.workload import PendingReason, Reason
+from malleo.controllers.kinds.elasticjob.transitions import JobState, workers
+from malleo.controllers.translate.pod_view import PodState
+from malleo.runtimes.job import LAUNCHER, worker
+from malleo.scheduling.cycle.growth import GROWTH_PATIENCE
+from malleo.scheduling.model.podsets import PodId
+from malleo.scheduling.model.reasons import PendingReason, Reason
 
-INQUEST_SECONDS = 120
+NODE_CHECK_SECONDS = 120
 """Kubernetes notices within a minute that a node has died."""
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
-    story: str
-    cause: RestartCause | None = None
-    """None for a success."""
-
-    @classmethod
-    def of(cls, casualty: Casualty) -> "Ending":
-        return cls(casualty.story, casualty.cause)
-
-
-def judge_launched(job: Transitions, gang: Gang) -> None:
-    status = job.status
-    if (ending := _ending(status, gang, job.record)) is None:
+def judge_program(job: JobState, pods: JobPods) -> None:
+    """For a tightly coupled job, which ends with its launcher and restarts if it loses any pod."""
+    status, launcher, rescale = job.status, pods.pod(LAUNCHER), job.status.rescale
+    if launcher and launcher.state is PodState.SUCCEEDED:
+        job.finish(Phase.SUCCEEDED, "Completed", launcher.description)
+    elif (failure := _find_cause(job, pods)) is None:
         if status.inquest_time:
             status.replicas = 0
-        elif report := job.application.report:
+        elif report := job.rescaler.report:
             status.replicas = report.replicas
-    elif ending.cause is None:
-        job.finish(Phase.SUCCEEDED, "Completed", ending.story)
-    elif ending.cause in ("Failure", "Silence"):
-        if retry := job.count_failure(ending.cause, ending.story):
-            job.give_back(PendingReason(Reason.WAITING_FOR_MEMBERS, retry))
-    else:  # a launcher that is evicted saves on its own, and ends before it can report that
-        rescale = status.rescale
-        planned = rescale is not None and rescale.cause == "Evacuate" and rescale.stops
-        job.restart(
-            "Evacuation" if planned and ending.cause == "PodLoss" else ending.cause, ending.story
-        )
+    elif not failure.is_programs_fault:
+        # An evicted launcher saves by itself, and ends before it can report having saved.
+        planned = rescale and rescale.cause == "Evacuate" and rescale.stops
+        cause = "Evacuation" if planned and failure.cause == "PodLoss" else failure.cause
+        job.restart(cause, failure.message)
+    elif retry := job.count_failure(failure.cause, failure.message):
+        job.requeue(PendingReason(Reason.WAITING_FOR_MEMBERS, retry))
 
 
-def judge_plain(job: Transitions, gang: Gang) -> None:
-    """Each worker ends, fails and is replaced on its own."""
-    status, workload, size = job.status, gang.workload, job.status.target_replicas
-    if done := {pod.member for pod in gang.in_state(size, State.SUCCEEDED)} - workload.finished:
-        if not workload.finished:  # the others mostly follow, so nobody grows by halves
-            seats = (seat for seat in workload.seats.values() if seat.leaves_by is None)
-            job.ledger.expect_to_leave(seats, job.record.now + GROWTH_PATIENCE)
-        workload.finished |= done
-        gang.release(done, job.record.now)
-    if size and workload.finished.issuperset(range(size)):
+def judge_workers(job: JobState, pods: JobPods) -> None:
+    """For a job whose workers each end, fail and are replaced on their own."""
+    status, step, workload, size = job.status, job.step, pods.workload, job.status.target_replicas
+    if done := set(pods.in_state(size, PodState.SUCCEEDED)) - workload.finished:
+        if not workload.finished:
+            # The other workers usually follow soon, so other jobs wait for them and grow only once.
+            staying = (each for each in workload.allocations.values() if each.leaves_by is None)
+            step.ledger.expect_to_leave(staying, step.now + GROWTH_PATIENCE)
+        step.ledger.finish(workload, done)
+        pods.release(done)
+    if size and workload.finished.issuperset(pods.members(size)):
         job.finish(Phase.SUCCEEDED, "Completed", f"{workers(size)} exited with code 0")
         return
     if status.phase is not Phase.STARTING:
-        status.replicas = gang.running(size)
+        status.replicas = pods.running_workers(size)
 
-    casualties = list(gang.casualties(size))
-    known = {pod.uid for pod in job.pods} | {casualty.uid for casualty in casualties}
+    failures = list(pods.failures(size))
+    known = {pod.uid for pod in job.all_pods} | {failure.uid for failure in failures}
     status.counted_pods = [uid for uid in status.counted_pods if uid in known]
-    new = [casualty for casualty in casualties if casualty.uid not in status.counted_pods]
-    status.counted_pods += (casualty.uid for casualty in new)
-    for casualty in new:
-        if casualty.failed and not job.count_failure(casualty.cause, casualty.story):
+    new = [failure for failure in failures if failure.uid not in status.counted_pods]
+    status.counted_pods += (failure.uid for failure in new)
+    for failure in new:
+        if failure.is_programs_fault and not job.count_failure(failure.cause, failure.message):
             return
-    if lost := [casualty for casualty in new if not casualty.failed]:
-        for casualty in lost:
-            job.record.event("Replacing", casualty.story, warning=True)
-        if not any(casualty.failed for casualty in casualties):
-            job.record.setback(AFTER_LOSS)
-        if not job.count_restart(lost[0].cause, lost[0].story):
+    if lost := [failure for failure in new if not failure.is_programs_fault]:
+        for failure in lost:
+            step.event("Replacing", failure.message, warning=True)
+        if not any(failure.is_programs_fault for failure in failures):
+            step.count_setback(AFTER_LOSS)
+        if not job.count_restart(lost[0].cause, lost[0].message):
             return
-    if _loses_leader(job, (casualty.member for casualty in casualties)):
+    if _loses_leader(job, (failure.member for failure in failures)):
         status.restarting = bool(lost) or None
-        job.give_back(PendingReason(Reason.WAITING_FOR_MEMBERS, casualties[0].story))
-    elif casualties and job.record.passed(status.retry_time):
-        gang.release((casualty.member for casualty in casualties), job.record.now)
+        job.requeue(PendingReason(Reason.WAITING_FOR_MEMBERS, failures[0].message))
+    elif not step.is_backing_off:
+        pods.release(failure.member for failure in failures)
 
 
 def replace_workers(
-    job: Transitions, gang: Gang, members: list[int], cause: RestartCause, why: str
+    job: JobState, pods: JobPods, members: list[PodId], cause: RestartCause, why: str
 ) -> None:
     if _loses_leader(job, members):
         job.restart(cause, why)
     elif job.count_restart(cause, why):
-        gang.release(members, job.record.now)
+        pods.release(members)
 
 
-def _loses_leader(job: Transitions, members: Iterable[int]) -> bool:
-    return bool(job.spec.plain and job.spec.plain.restart_on_leader_loss and 0 in members)
+def _loses_leader(job: JobState, members: Iterable[PodId]) -> bool:
+    return bool(job.spec.plain and job.spec.plain.restart_on_leader_loss and worker(0) in members)
 
 
-def _ending(status: JobStatus, gang: Gang, record: Record) -> Ending | None:
-    """The launcher's end is the job's, and any other casualty ends the run."""
-    launcher, rescale = gang.pod(LAUNCHER), status.rescale
-    if launcher and launcher.state is State.SUCCEEDED:
-        return Ending(launcher.story)
-    crashed = launcher is not None and launcher.state is State.FAILED
+def _find_cause(job: JobState, pods: JobPods) -> Failure | None:
+    """The failure that ends the run, once it is known."""
+    status, launcher, rescale = job.status, pods.pod(LAUNCHER), job.status.rescale
+    crashed = launcher is not None and launcher.state is PodState.FAILED
     if status.inquest_time and launcher and crashed:
-        return _inquest(status, gang, record, Casualty.of(launcher))
+        return _check_nodes(job, pods, Failure.of(launcher))
     size = size_in_use(status.target_replicas, rescale)
-    if crashed and rescale and rescale.request_time:  # it may have begun to use new workers
+    if crashed and rescale and rescale.request_time:  # The program may have used the new workers.
         size = max(size, rescale.to_replicas)
-    casualties = list(gang.casualties(size, leaving_too=status.phase is Phase.STARTING))
+    failures = list(pods.failures(size, leaving_too=status.phase is Phase.STARTING))
     if rescale and rescale.request_time and not crashed:
-        # An evicted worker ends as soon as the application has left it, maybe before that is told.
+        # An evicted worker ends as soon as the application has left it, which can be before the
+        # confirmation arrives.
         size = status.target_replicas
-        casualties = [c for c in casualties if c.member < size or c.cause == "NodeLoss"]
+        failures = [f for f in failures if not is_surplus(f.member, size) or f.cause == "NodeLoss"]
     # mpirun fails when it loses a worker, so a loss is the likelier cause of a failure.
-    if lost := next((casualty for casualty in casualties if not casualty.failed), None):
-        return Ending.of(lost)
-    if launcher and crashed and len(casualties) == 1:
-        status.inquest_time = record.time
-        return _inquest(status, gang, record, casualties[0])
-    return Ending.of(casualties[-1]) if casualties else None
+    if lost := next((failure for failure in failures if not failure.is_programs_fault), None):
+        return lost
+    if crashed and len(failures) == 1:
+        status.inquest_time = job.step.time
+        return _check_nodes(job, pods, failures[0])
+    return failures[-1] if failures else None
 
 
-def _inquest(status: JobStatus, gang: Gang, record: Record, failure: Casualty) -> Ending | None:
-    """News of a node's death comes later than the failure that it causes. So the workers are
-    deleted first: only a live node confirms that."""
-    pods = [pod for member, pod in gang.pods.items() if member != LAUNCHER]
-    gang.workload.finished = set(range(gang.workload.target))  # so that none is replaced
-    gang.release([member for member in gang.workload.seats if member != LAUNCHER], record.now)
-    for pod in pods:
-        if pod.node and gang.is_down(pod.node):
-            return Ending(f"{pod.name} was on {pod.node}, which is down", "NodeLoss")
-    if not pods or record.passed(status.inquest_time, INQUEST_SECONDS):
-        return Ending.of(failure)
-    record.condition("Running", False, "Stopping", failure.story)
-    record.passed(record.now, RECHECK_SECONDS)
+def _check_nodes(job: JobState, pods: JobPods, crash: Failure) -> Failure | None:
+    """Finds out whether a dead node made the launcher fail, which must not cost the job a retry.
+
+    News of a node's death comes later than the failure that it causes. So the workers are deleted
+    first, because only a live node confirms a deletion.
+    """
+    step, workload = job.step, pods.workload
+    members = [member for member in pods.members(workload.size) if member != LAUNCHER]
+    if not workload.finished.issuperset(members):
+        step.ledger.finish(workload, members)  # The planner must not replace the workers.
+    pods.release([member for member in workload.allocations if member != LAUNCHER])
+    remaining = [pod for member, pod in pods.existing.items() if member != LAUNCHER]
+    for pod in remaining:
+        if pod.node and pod.is_bound and step.cache.nodes.loss.is_down(pod.node):
+            message = f"{pod.name} was on {pod.node}, which is down"
+            return Failure(member_of(pod), pod.uid, "NodeLoss", message)
+    if not remaining or step.set_timer(job.status.inquest_time, NODE_CHECK_SECONDS).expired:
+        return crash
+    step.set_condition("Running", False, "Stopping", crash.message)
+    step.poll()
     return None

@@ -1,47 +1,44 @@
-"""The pods of one run of a job, beside the seats that the ledger holds for them."""
+"""The pods of one run of a job, beside the allocations that the ledger holds for them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from malleo.api.jobstatus import RestartCause
-from malleo.controllers.framework.dependencies import Context
 from malleo.controllers.framework.step import (
     AFTER_LOSS,
     AFTER_REFUSAL,
     AFTER_STALL,
     LEAVING_SECONDS,
-    RECHECK_SECONDS,
-    Record,
+    Step,
 )
-from malleo.controllers.translate.pod_view import JobPod, State
-from malleo.runtimes.job import LAUNCHER, Job
+from malleo.controllers.translate.pod_view import PodState, PodView
+from malleo.runtimes.job import LAUNCHER, WORKERS, split_pod_name, worker
 from malleo.runtimes.protocol import SILENCE
-from malleo.scheduling.cycle.diagnosis import FOR_HOLDER
-from malleo.scheduling.model.workload import PendingReason, Reason, Workload
-from malleo.scheduling.placement.filters import has_lost_its_node
-from malleo.scheduling.preemption.overdue import reclaimed
-from malleo.scheduling.state.cluster import Allocation
+from malleo.runtimes.runtime import Runtime
+from malleo.scheduling.model.podsets import PodId
+from malleo.scheduling.model.reasons import FOR_HOLDER, Reason
+from malleo.scheduling.model.workload import Workload
 
 
 @dataclass(frozen=True, slots=True)
-class Casualty:
-    member: int
+class Failure:
+    """A pod that has failed or was lost."""
+
+    member: PodId
     uid: str
     cause: RestartCause
-    story: str
+    message: str
 
     @classmethod
-    def of(cls, pod: JobPod) -> "Casualty":
+    def of(cls, pod: PodView) -> "Failure":
         cause: RestartCause = "Silence" if SILENCE in pod.detail else "Failure"
-        if pod.state in (State.LOST, State.LEAVING):
+        if pod.state in (PodState.LOST, PodState.LEAVING):
             cause = "PodLoss"
-        return cls(pod.member, pod.uid, cause, pod.story)
+        return cls(member_of(pod), pod.uid, cause, pod.description)
 
     @property
-    def failed(self) -> bool:
-        """Whether it is the program's own doing."""
+    def is_programs_fault(self) -> bool:
         return self.cause in ("Failure", "Silence")
 
 
@@ -54,123 +51,106 @@ class Setback:
     pause: float
 
 
-def is_stranded(pod: JobPod, context: Context, record: Record) -> bool:
-    """Whether its node has been down for too long. Nothing there will confirm that it has ended."""
-    if pod.node is None:
-        return False
-    lost_at = context.mirror.node_loss.lost_at(pod.node, record.now)
-    return lost_at is not None and record.passed(lost_at)
+def member_of(pod: PodView) -> PodId:
+    parts = split_pod_name(pod.name)
+    assert parts is not None, "only pods with a member's name are indexed under a job"
+    return parts[1]
 
 
-class Gang:
+def is_surplus(member: PodId, size: int) -> bool:
+    return member.set == WORKERS and member.number >= size
+
+
+def node_lost_at(step: Step, pod: PodView) -> float:
+    """When the pod is given up with its node. A dead node never confirms that a pod has ended."""
+    lost_at = (
+        step.cache.nodes.loss.lost_at(pod.node, step.now) if pod.node and pod.is_bound else None
+    )
+    return math.inf if lost_at is None else lost_at
+
+
+class JobPods:
     def __init__(
-        self, job: Job, pods: Iterable[JobPod], context: Context, workload: Workload, record: Record
+        self, runtime: Runtime, pods: dict[PodId, PodView], step: Step, workload: Workload
     ) -> None:
-        self._context = context
-        self._record = record
         self.workload = workload
-        self.pods = {pod.member: pod for pod in pods}
-        self._job = job
-        self._ledger = context.ledger
+        self.existing = pods
+        self._runtime = runtime
+        self._step = step
 
-    def members(self, size: int) -> range:
-        return range(-len(self.workload.demand.fixed), size)
+    def members(self, size: int) -> Sequence[PodId]:
+        return [member for _, members in self.workload.spec.pods_at(size) for member in members]
 
-    def pod(self, member: int) -> JobPod | None:
-        """The member's pod, but not an earlier one that it is to replace."""
-        pod, seat = self.pods.get(member), self.workload.seats.get(member)
-        if seat is None:
-            return pod if pod and pod.state in (State.SUCCEEDED, State.FAILED) else None
-        return pod if pod and seat.pod == pod.uid else None
+    def pod(self, member: PodId) -> PodView | None:
+        """The member's pod, but not an earlier pod that is being replaced."""
+        pod, allocation = self.existing.get(member), self.workload.allocations.get(member)
+        if allocation is None:
+            return pod if pod and pod.state in (PodState.SUCCEEDED, PodState.FAILED) else None
+        return pod if pod and allocation.pod_uid == pod.uid else None
 
-    def in_state(self, size: int, state: State) -> list[JobPod]:
-        pods = (self.pod(member) for member in self.members(size))
-        return [pod for pod in pods if pod and pod.state is state]
+    def in_state(self, size: int, state: PodState) -> list[PodId]:
+        found = (m for m, pod in self.existing.items() if pod.state is state and self.pod(m))
+        return sorted(member for member in found if not is_surplus(member, size))
 
-    def running(self, size: int) -> int:
-        return sum(pod.member != LAUNCHER for pod in self.in_state(size, State.RUNNING))
+    def running_workers(self, size: int) -> int:
+        return sum(member != LAUNCHER for member in self.in_state(size, PodState.RUNNING))
 
     def addresses(self, size: int) -> list[str] | None:
-        """Of the workers, in index order, once all have one."""
-        pods = (self.pod(member) for member in range(size))
+        """The workers' addresses in index order, once every worker has one."""
+        pods = (self.pod(worker(number)) for number in range(size))
         found = [pod.address for pod in pods if pod and pod.address]
         return found if len(found) == size else None
 
-    def holdup(self, size: int) -> str | None:
-        """What keeps the gang from being whole at that size."""
+    def awaited(self, size: int) -> str | None:
+        """What keeps the pods from all running at that size."""
         if self.workload.awaits_holder:
             return FOR_HOLDER.message
-        for stuck in self.in_state(size, State.STUCK):
-            return stuck.story
-        for member in reversed(self.members(size)):  # the launcher waits for the workers
+        for member in self.in_state(size, PodState.STUCK):
+            return self.existing[member].description
+        for member in reversed(self.members(size)):  # The launcher waits for the workers.
             if member not in self.workload.finished:
                 if (pod := self.pod(member)) is None:
-                    return f"{self._job.pod_name(member)} has not started"
-                if pod.state is not State.RUNNING:
-                    return pod.story
+                    return f"{self._runtime.job.pod_name(member)} has not started"
+                if pod.state is not PodState.RUNNING:
+                    return pod.description
         return None
 
-    def is_down(self, node: str) -> bool:
-        return self._context.mirror.node_loss.is_down(node)
-
-    def save_timeout(self, asked: datetime) -> float:
-        """For a request that makes room. A guarantee does not wait as long as the job may like."""
-        own, limit = (
-            self._job.spec.rescale_timeout_seconds,
-            self._context.disruption.reclaim_grace_seconds,
-        )
-        if limit < own and self._record.passed(asked, limit):
-            leaving = [seat for seat in self.workload.seats.values() if seat.leaves_by is not None]
-            if reclaimed(self._ledger, leaving):
-                return limit
-            self._record.passed(self._record.now, RECHECK_SECONDS)
-        return own
-
-    def casualties(self, size: int, leaving_too: bool = True) -> Iterator[Casualty]:
+    def failures(self, size: int, leaving_too: bool = True) -> Iterator[Failure]:
         for member in self.members(size):
-            pod, seat = self.pod(member), self.workload.seats.get(member)
-            if pod is None:
-                # With no seat, it went while no operator looked.
-                if seat.pod if seat else self._job.spec.launcher:
-                    uid = seat.pod if seat and seat.pod else ""
-                    yield Casualty(member, uid, "PodLoss", f"{self._job.pod_name(member)} is gone")
-            elif casualty := self._misfortune(pod, seat, leaving_too):
-                yield casualty
+            pod, allocation = self.pod(member), self.workload.allocations.get(member)
+            if pod is not None:
+                if failure := self._failure_of(member, pod, leaving_too):
+                    yield failure
+            # A pod with no allocation went while no operator was running.
+            elif allocation.pod_uid if allocation else self._runtime.tightly_coupled:
+                uid, name = allocation and allocation.pod_uid, self._runtime.job.pod_name(member)
+                yield Failure(member, uid or "", "PodLoss", f"{name} is gone")
 
-    def _misfortune(
-        self, pod: JobPod, seat: Allocation | None, leaving_too: bool
-    ) -> Casualty | None:
-        member, cluster = pod.member, self._ledger.cluster
-        # Behind a launcher, a worker has no business ending at all.
-        if pod.state is State.SUCCEEDED and (member == LAUNCHER or not self._job.spec.launcher):
-            return None
-        if is_stranded(pod, self._context, self._record):
-            return Casualty(
-                member, pod.uid, "NodeLoss", f"{pod.name} was on {pod.node}, which is down"
-            )
-        if pod.uid in self._context.mirror.refusals.pods:
-            return Casualty(member, pod.uid, "PodLoss", pod.story)
-        shape = self.workload.demand.shape(member)
-        refused = pod.refused and seat is not None and has_lost_its_node(cluster, seat, shape)
-        if refused or pod.uid in self._context.mirror.intruders:
-            return Casualty(member, pod.uid, "PodLoss", f"{pod.name} has lost the room on its node")
-        ended = pod.state in (State.LOST, State.FAILED, State.SUCCEEDED)
-        return Casualty.of(pod) if ended or (pod.state is State.LEAVING and leaving_too) else None
-
-    def setback(self, size: int, refusal: PendingReason | None, record: Record) -> Setback | None:
-        if refusal:
-            return Setback(refusal.reason, refusal.message, AFTER_REFUSAL)
-        if (wait := self.workload.wait) and wait.reason is not Reason.WAITING_FOR_ROOM:
-            return Setback(
-                wait.reason, f"a pod's place was lost, and it {wait.message}", AFTER_LOSS
-            )
-        for pod in self.in_state(size, State.STUCK):
-            if pod.stuck_at < math.inf and record.passed(pod.stuck_at):
-                return Setback(Reason.INVALID_TEMPLATE, pod.story, AFTER_STALL)
+    def setback(self, size: int) -> Setback | None:
+        for refusal in self._step.refusals:
+            return Setback(refusal.pending.reason, refusal.pending.message, AFTER_REFUSAL)
+        if (pending := self.workload.pending) and pending.reason is not Reason.WAITING_FOR_ROOM:
+            message = f"a pod's place was lost, and it {pending.message}"
+            return Setback(pending.reason, message, AFTER_LOSS)
+        for member in self.in_state(size, PodState.STUCK):
+            if (pod := self.existing[member]).give_up_at <= self._step.now:
+                return Setback(Reason.INVALID_TEMPLATE, pod.description, AFTER_STALL)
         return None
 
-    def release(self, members: Iterable[int], now: float) -> None:
-        """The reconciler deletes the pods that have no seat."""
-        for member in members:
-            if member in self.workload.seats:
-                self._ledger.release(self.workload, member, now + LEAVING_SECONDS)
+    def release(self, members: Iterable[PodId]) -> None:
+        """A pod that has no allocation is deleted once the status is stored."""
+        self._step.ledger.release(self.workload, members, self._step.now + LEAVING_SECONDS)
+
+    def _failure_of(self, member: PodId, pod: PodView, leaving_too: bool) -> Failure | None:
+        # A worker of a tightly coupled program must not end at all, even with code 0.
+        may_succeed = member == LAUNCHER or not self._runtime.tightly_coupled
+        if pod.state is PodState.SUCCEEDED and may_succeed:
+            return None
+        if node_lost_at(self._step, pod) <= self._step.now:
+            message = f"{pod.name} was on {pod.node}, which is down"
+            return Failure(member, pod.uid, "NodeLoss", message)
+        if self._step.has_lost_its_place(pod, self.workload.spec.sets[member.set].template):
+            message = pod.description if pod.unschedulable else f"{pod.name} has lost its node"
+            return Failure(member, pod.uid, "PodLoss", message)
+        ended = pod.state in (PodState.LOST, PodState.FAILED, PodState.SUCCEEDED)
+        return Failure.of(pod) if ended or (pod.state is PodState.LEAVING and leaving_too) else None

@@ -1,1 +1,1 @@
-"""The PodGroup reconciler. It also serves members with no group, and gangs of one."""
+"""The PodGroup, and the pod with no group, which is a gang of one. Others create their pods."""

@@ -1,231 +1,222 @@
-"""Brings one gang's members in line with its life cycle."""
+"""The adapters of gangs. Malleo binds or ungates their pods, which others create."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
-from itertools import islice
 
-from malleo.api.objects import API_VERSION, Json, user_of
-from malleo.api.podgroup import GroupPhase, GroupSpec, GroupStatus
-from malleo.controllers.framework.dependencies import Context
-from malleo.controllers.framework.step import AFTER_REFUSAL, Record, is_warning
-from malleo.controllers.framework.workqueue import Reconciler, StatusWriter, arrival
-from malleo.controllers.kinds.podgroup.lifecycle import Lifecycle
-from malleo.controllers.makers import Maker
-from malleo.controllers.members import GangKey, Member, Spot
-from malleo.controllers.podgroup.seating import Seating
-from malleo.controllers.pods import writer as writes
-from malleo.controllers.pods.autoscaler_placeholders import MOST, Stencil, Wanted
-from malleo.controllers.pods.dry_run import exceeds_quota
-from malleo.kube.batches import in_batches
-from malleo.kube.client import ApiError
-from malleo.kube.resources import POD_GROUPS, PODS, SHARE_PODS, Resource
-from malleo.runtimes import gpu
-from malleo.scheduling.model.workload import PendingReason, Reason
+from malleo.api.objects import GROUP_LABEL, Json, malleo_owner, owner_of, user_of
+from malleo.api.podgroup import GroupSpec, GroupStatus
+from malleo.controllers.cache.indexes import Reader, WorkloadKey
+from malleo.controllers.cache.references import not_found
+from malleo.controllers.framework.adapter import Actions, Demand, JobAdapter, Stage
+from malleo.controllers.framework.dependencies import Dependencies
+from malleo.controllers.framework.step import Step
+from malleo.controllers.kinds.podgroup import demand
+from malleo.controllers.kinds.podgroup.lifecycle import Gang
+from malleo.controllers.kinds.podgroup.members import is_active
+from malleo.controllers.pods.autoscaler_placeholders import for_nodes, is_hidden
+from malleo.controllers.pods.explanations import PodReasons
+from malleo.controllers.translate.pod_view import PodState, is_placed_by_malleo
+from malleo.controllers.translate.policies import PriorityClass
+from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, PODS
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.podsets import PodId
+from malleo.scheduling.model.reasons import PendingReason, Reason
+from malleo.scheduling.model.workload import Phase, Workload
 
-FIRST_WORD_SECONDS = 1
-NEW_NUMBERS_SECONDS = 10
-"""Each member that arrives changes the numbers for all, so pods are told of that only so often."""
-
-ALONE = GroupSpec(min_member=1)
-_WORTH_TELLING_ONE = ("Preempting", "Preempted", "HolderFailed")
-"""The Events that a gang of one passes on to its member."""
+PAUSED = PendingReason(Reason.WAITING_FOR_MEMBERS, "placing is paused; see the group's Events")
 
 
-class GangReconciler(Reconciler):
-    """It lasts as long as there is a PodGroup of its name, or a pod that names one."""
+class PodGroupAdapter(JobAdapter):
+    """It also serves the pods that name a group which does not exist, to tell them so."""
 
-    def __init__(self, context: Context, key: GangKey, retire: Callable[[GangKey], None]) -> None:
-        super().__init__(context, f"{key.namespace}/{key.group}")
-        self.key = key
-        self.uid = key.uid
-        self.status = GroupStatus()
-        self.writer: StatusWriter | None = None
-        self._retire = retire
-        self._spec = ALONE if key.lone_pod else None
-        self._seating = Seating(context.ledger, self.uid, self.name)
-        self._binding: dict[str, Spot] = {}
-        # Members that are bound or evicted, though the watch may not show it yet.
-        self._sent: set[str] = set()
-        self._evicted: set[str] = set()
-        self._told: dict[str, tuple[PendingReason, float]] = {}
-        self._waiting_since: dict[str, float] = {}
+    resource = POD_GROUPS
+    owns_pods = False
+    spec: GroupSpec
+    status: GroupStatus
 
-    def update(self, obj: Json) -> bool:
-        """Takes in the PodGroup, and says whether that was news."""
-        meta = obj["metadata"]
-        is_new = self.writer is None or self.writer.uid != meta["uid"]
-        if self.writer and not is_new and meta["generation"] <= self.generation:
-            return self.writer.is_overwritten(obj)
-        self._spec = GroupSpec.model_validate(obj["spec"])
-        self.generation = meta["generation"]
-        self._seating.user = user_of(obj)
-        if is_new:
-            self.status = GroupStatus.read(obj)
-            self.writer = StatusWriter(self._context.kube, POD_GROUPS, obj)
-            self._seating.submitted = arrival(obj)
-        return True
+    def __init__(self, deps: Dependencies, key: WorkloadKey, obj: Json | None) -> None:
+        super().__init__(deps, key, obj)
+        self.spec, self.status = GroupSpec(min_member=1), GroupStatus.read(obj or {})
+        self._has_object = obj is not None
+        self._asked: demand.Assignment = {}
+        self._granted: dict[str, Allocation] = {}
+        self._decisions: dict[str, Allocation | PendingReason | None] = {}
 
-    def remove_group(self) -> None:
-        """Members that run go on running."""
-        self._spec, self.writer, self.status = None, None, GroupStatus()
-        self._take_back()
-        self.wake()
+    @classmethod
+    def key_of_pod(cls, pod: Json) -> WorkloadKey | None:
+        group = pod["metadata"].get("labels", {}).get(GROUP_LABEL)
+        if not group or owner_of(pod, ELASTIC_JOBS.kind):
+            return None
+        return WorkloadKey(cls.resource.kind, pod["metadata"]["namespace"], group)
 
-    _gone = remove_group
+    @classmethod
+    def workload_uid(cls, key: WorkloadKey, obj: Json | None) -> str:
+        return ":".join(filter(None, ("gang", key.namespace, key.name, key.uid)))
 
-    def _stand_down(self) -> tuple[Resource, Json]:
-        self._seating.ask_for_nothing()
-        self._seating.vacate(None)
-        for uid in self._binding.keys() - self._sent:
-            del self._binding[uid]
-            self._context.ledger.forget(uid)
-        if self.writer:
-            return self.writer.subject
-        key, is_share = self.key, self._maker(self.key.lone_pod)
-        resource = SHARE_PODS if is_share else PODS if key.lone_pod else POD_GROUPS
-        uid = key.lone_pod or key.uid
-        return resource, {"namespace": key.namespace, "name": key.group, "uid": uid}
+    def update(self, obj: Json) -> None:
+        self.spec, self.user = GroupSpec.model_validate(obj["spec"]), user_of(obj)
 
-    def record_event(self, reason: str, message: str, warning: bool = False) -> None:
-        key = self.key
-        if self.writer:
-            about = {"apiVersion": API_VERSION, "kind": "PodGroup", "uid": self.writer.uid}
-            about |= {"namespace": key.namespace, "name": key.group}
-            self._context.events.record(about, reason, message, warning)
-        elif maker := self._maker(key.lone_pod):
-            if reason in _WORTH_TELLING_ONE:
-                maker.record_event(reason, message, warning)
-        elif key.lone_pod and reason in _WORTH_TELLING_ONE:
-            self._pod_event(key.lone_pod, key.group, reason, message, warning)
+    def inherited_priority(self, reader: Reader) -> PriorityClass:
+        """A gang has the lowest priority of its members, and preempts only if they all may."""
+        pods = reader.all(self.deps.cache.pods.views, self.key).values()
+        found = {(pod.priority, pod.may_preempt) for pod in pods if is_active(pod)}
+        applicants = reader.all(self.deps.groups.applicants, self.key).values()
+        found |= {(each.priority.value, each.priority.may_preempt) for each in applicants}
+        return PriorityClass(min(found, default=(0,))[0], all(may for _, may in found))
 
-    async def _reconcile(self) -> None:
-        context, namespace = self._context, self.key.namespace
-        members = context.mirror.members.of(self.key).copy() if context.serves(self.key) else {}
-        if self.key.lone_pod and members and not self._seating.submitted:
-            self._seating.submitted = min(member.created for member in members.values())
-        if maker := self._maker(self.key.lone_pod):
-            self._spec, self._seating.user = maker.alone, maker.user
-        if self._seating.user is None:
-            labelled = (user_of(member.manifest) for member in members.values() if member.manifest)
-            self._seating.user = next(labelled, None)
-        status, writer = self.status, self.writer
-        status.observed_generation = self.generation
-        record = Record(status, time.time(), self.record_event)
-        life = Lifecycle(
-            self.key,
-            self._spec,
-            status,
-            list(members.values()),
-            self._binding,
-            self._seating,
-            context.ledger,
-            context.mirror,
-            record,
+    @property
+    def stage(self) -> Stage:
+        if self._gang.members.admitted and self._is_defined:
+            return Stage.ADMITTED
+        return Stage.FINISHED if self._gang.has_ended else Stage.PENDING
+
+    def observe(self, step: Step) -> None:
+        self._gang = gang = Gang(step, self.key, self.spec, self.status, self._granted)
+        if self.user is None:
+            labelled = (user_of(each.needs.manifest) for each in gang.members.waiting)
+            self.user = next(labelled, None)
+            step.terms = step.terms._replace(submitter=self.user or self.key.namespace)
+        if self._is_defined:
+            gang.take_back_refused()
+            gang.evict_misplaced()
+        if self._has_object:
+            gang.enforce_timeout()
+        gang.report()
+        self._granted = gang.members.granted
+        if step.workload and gang.has_ended and not self.status.failed:
+            step.ledger.learn(step.workload, step.now)
+
+    def pod_sets(self, step: Step) -> Demand:
+        gang, members = self._gang, self._gang.members
+        if not self._is_defined:
+            return Demand(pending=not_found(self.resource.kind, self.key.name))
+        if step.workload and self._is_grant_intact(step, step.workload):
+            return Demand(step.workload.spec)  # `start` or `resize` has yet to use the grant.
+        ready, pending = [m for m in members.waiting if not members.objection(m)], None
+        # Replacements are let in, so that deleting a class or a Queue breaks no running gang.
+        if step.obstacle and gang.lacking <= 0:
+            ready, pending = [], step.obstacle
+        elif step.is_backing_off:
+            ready, pending = [], self._reason_for_back_off()
+        # A gang that has started takes each replacement as it comes.
+        elif gang.lacking > 0 and len(ready) < (1 if members.admitted else gang.lacking):
+            ready, pending = [], gang.why_incomplete(len(ready))
+        started_at = step.last_transition("Admitted")
+        if not self._has_object and members.placed:
+            started_at = members.placed[0].created
+        asked, self._asked = demand.ask_for(step, members, ready, gang.lacking, started_at)
+        return replace(asked, pending=pending)
+
+    def start(self, step: Step, workload: Workload) -> None:
+        """Assumes the pods on their nodes. The next `pod_sets` drops the planned allocations."""
+        if workload.awaits_holder or workload.tentative:
+            return
+        for uid, allocation in self._grant(workload).items():
+            if uid in self._gang.members.pods:
+                step.ledger.assume(uid, allocation.node or "", allocation.device)
+            else:
+                self._granted[uid] = allocation
+            self._asked, step.repeats = {}, True
+
+    def resize(self, step: Step, workload: Workload) -> None:
+        self.start(step, workload)
+        if workload.phase is Phase.SCALING and self._gang.lacking <= 0:
+            step.ledger.settle(workload, step.now)
+
+    def stop(self, step: Step, workload: Workload) -> None:
+        step.ledger.withdraw(workload, None)
+        self.status.incomplete_time = None
+        self._gang.give_up(self._gang.members.placed, {})
+        self._asked, self._granted, step.repeats = {}, {}, True
+
+    def explain(
+        self, step: Step, pending: PendingReason | None, need_nodes: Collection[PodId]
+    ) -> PodReasons:
+        members, workload = self._gang.members, step.workload
+        if self._gang.lacking > 0 and not self._gang.has_ended:
+            step.report_pending(pending)
+        if workload and pending and pending.reason is Reason.WAITING_FOR_NODES:
+            pending = workload.pending  # Nodes may be asked for on behalf of only some members.
+        reasons = {each.uid: members.objection(each) or pending for each in members.waiting}
+        for pod, member in self._asked.items():
+            reason = pending or (workload.pending_optional.get(pod.set) if workload else None)
+            reasons[member.uid] = for_nodes(reason) if reason and pod in need_nodes else reason
+        self._decisions = {u: r for u, r in reasons.items() if u not in members.pods}
+        return {uid: (members.pods[uid], r) for uid, r in reasons.items() if uid in members.pods}
+
+    def placeholder(self, pod: PodId) -> tuple[str, Callable[[], Json]] | None:
+        member = self._asked.get(pod)
+        if member is None or not is_hidden(manifest := member.needs.manifest):
+            return None
+        return f"{self.key.name[:200].rstrip('.-')}-wanted-{member.uid[:13]}", lambda: manifest
+
+    def actions(self, step: Step) -> Actions:
+        members = self._gang.members
+        del self._gang  # The step refers back to the reconciler, and must not outlive the pass.
+        return Actions(
+            before_pods=[partial(self._tell_applicants, self._decisions | self._granted)],
+            bind=[pod for pod in members.placed if pod.state is PodState.PENDING],
+            evict=[members.pods[uid] for uid in self.status.evicting],
         )
-        life.advance()
-        news = self._news(life.waits, record)
-        self._decided(record)
-        if not members and writer is None:
-            self._retire(self.key)
-            return
 
-        self._sent &= self._binding.keys()
-        self._evicted &= set(status.evicting)
-        unbound = [(members[u], spot) for u, spot in self._binding.items() if u not in self._sent]
-        doomed = [members[uid] for uid in status.evicting if uid not in self._evicted]
-        if writer:
-            await writer.store(status)
-        if any(not member.exists for member, _ in unbound):
-            await context.placeholders.make_way(namespace)
-        if writer:
-            await self._keep_placeholders(
-                namespace, writer.uid, self._placeholders(life, writer.uid)
-            )
-        await in_batches(self._place(member, spot) for member, spot in unbound)
-        await in_batches(self._tell(members[uid], wait) for uid, wait in news.items())
-        await in_batches(self._evict(namespace, member) for member in doomed)
+    def wants_event(self, reason: str) -> bool:
+        return self._has_object
 
-    def _placeholders(self, life: Lifecycle, uid: str) -> Wanted:
-        owner = {"apiVersion": API_VERSION, "kind": "PodGroup", "name": self.key.group, "uid": uid}
-        stencil, wanted = Stencil(owner, life.topology), dict[str, Callable[[], Json]]()
-        hidden = (member for member in life.unmet if member.is_hidden)
-        for number, member in enumerate(islice(hidden, MOST)):
-            name = f"{self.key.group[:200].rstrip('.-')}-wanted-{member.uid[:13]}"
-            wanted[name] = partial(stencil.copy_of, member.manifest or {}, name, number)
-        return wanted
+    def release(self) -> None:
+        self._asked, self._granted = {}, {}
 
-    async def _place(self, member: Member, spot: Spot) -> None:
-        try:
-            if member.exists:
-                await self._bind(member, spot)
-            elif maker := self._maker(member.uid):
-                await maker.make(spot)
-        except ApiError as error:
-            moot = member.exists and error.moot  # the watch will say
-            if error.transient and not moot:
-                raise
-            if not moot:
-                self._turn_back(member, error)
-                return
-        self._sent.add(member.uid)
+    @property
+    def _is_defined(self) -> bool:
+        """Whether the gang's terms are known. They are not for a PodGroup that does not exist."""
+        return self._has_object
 
-    async def _bind(self, member: Member, spot: Spot) -> None:
-        context, annotations = self._context, {}
-        assert member.manifest is not None
-        if spot.device:
-            annotations = gpu.assignment(spot.device, spot.memory, context.installation)
-        await writes.place(context.kube, self.key.namespace, member, spot.node, annotations)
-        if spot.device and not gpu.is_equipped(member.manifest["spec"]):
-            message = f"it has no init container {gpu.NAME}, so its share is not enforced"
-            self._pod_event(member.uid, member.name, "NotEquipped", message, warning=True)
+    def _grant(self, workload: Workload) -> dict[str, Allocation]:
+        """What the planner has given to waiting members, by the member's UID."""
+        return {self._asked[p].uid: a for p, a in workload.allocations.items() if p in self._asked}
 
-    def _turn_back(self, member: Member, error: ApiError) -> None:
-        del self._binding[member.uid]
-        self._context.ledger.forget(member.uid)
-        record = Record(self.status, time.time(), self.record_event)
-        record.setback(AFTER_REFUSAL)
-        reason = Reason.QUOTA_EXCEEDED if exceeds_quota(error) else Reason.INVALID_TEMPLATE
-        wait = PendingReason(reason, f"{member.name} cannot be placed: {error}")
-        if self.status.phase is GroupPhase.RUNNING and not self.key.lone_pod:
-            record.event(wait.reason, wait.message, warning=True)
-        else:
-            record.wait(wait)
-        self.wake()
+    def _is_grant_intact(self, step: Step, workload: Workload) -> bool:
+        """Whether there is a grant, for all that was asked, and no member has gone since."""
+        if not (grant := self._grant(workload)) or workload.missing(workload.size):
+            return False
+        members = self._gang.members
+        placed = {a for pod, a in workload.allocations.items() if pod.set == demand.PLACED}
+        same_placed = placed == set(demand.placed_allocations(step, members).values())
+        return same_placed and grant.keys() <= {each.uid for each in members.waiting}
 
-    async def _evict(self, namespace: str, member: Member) -> None:
-        await writes.evict(self._context.kube, namespace, member)
-        self._evicted.add(member.uid)
+    def _reason_for_back_off(self) -> PendingReason:
+        admitted = self.status.condition("Admitted")
+        if admitted and admitted.status == "False" and admitted.reason in set(Reason):
+            return PendingReason(Reason(admitted.reason), admitted.message)
+        return PAUSED
 
-    def _news(
-        self, waits: dict[str, PendingReason | None], record: Record
-    ) -> dict[str, PendingReason]:
-        """What waiting members should be told now. Those that start at once are told nothing."""
-        self._told = {uid: told for uid, told in self._told.items() if uid in waits}
-        self._waiting_since = {uid: self._waiting_since.get(uid, record.now) for uid in waits}
-        news = {}
-        for uid, wait in waits.items():
-            last, when = self._told.get(uid, (None, self._waiting_since[uid]))
-            if wait and wait != last:
-                same = last is not None and last.reason is wait.reason
-                if record.passed(when, NEW_NUMBERS_SECONDS if same else FIRST_WORD_SECONDS):
-                    news[uid] = wait
-        return news
+    async def _tell_applicants(
+        self, decisions: dict[str, Allocation | PendingReason | None]
+    ) -> None:
+        for uid, decision in decisions.items():
+            self.deps.groups.decide(uid, decision)
 
-    async def _tell(self, member: Member, wait: PendingReason) -> None:
-        last = self._told.get(member.uid)
-        self._told[member.uid] = wait, time.time()
-        if not member.exists:
-            if maker := self._maker(member.uid):
-                maker.explain(wait)
-            return
-        if last is None or last[0].reason is not wait.reason:
-            self._pod_event(member.uid, member.name, wait.reason, wait.message, is_warning(wait))
-        await writes.explain(self._context.kube, self.key.namespace, member, wait)
 
-    def _maker(self, uid: str) -> Maker | None:
-        return self._context.makers.get((self.key.namespace, uid))
+class LonePodAdapter(PodGroupAdapter):
+    """A pod that asks for Malleo and names no group. Its status is never stored."""
 
-    def _pod_event(self, uid: str, name: str, reason: str, message: str, warning: bool) -> None:
-        about = {"apiVersion": "v1", "kind": "Pod", "namespace": self.key.namespace}
-        self._context.events.record({**about, "name": name, "uid": uid}, reason, message, warning)
+    resource = PODS
+
+    @classmethod
+    def key_of_pod(cls, pod: Json) -> WorkloadKey | None:
+        meta = pod["metadata"]
+        if (
+            malleo_owner(pod)
+            or meta.get("labels", {}).get(GROUP_LABEL)
+            or not is_placed_by_malleo(pod)
+        ):
+            return None
+        return WorkloadKey(cls.resource.kind, meta["namespace"], meta["name"], meta["uid"])
+
+    def wants_event(self, reason: str) -> bool:
+        """The pod gets its pending reasons as a member, and must not get them twice."""
+        return reason in ("Preempting", "Preempted", "HolderFailed")
+
+    @property
+    def _is_defined(self) -> bool:
+        return True

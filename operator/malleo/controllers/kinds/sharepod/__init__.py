@@ -1,1 +1,1 @@
-"""The SharePod reconciler. A SharePod is placed as the member of a gang, often a gang of one."""
+"""The SharePod: one pod with a share of a GPU."""

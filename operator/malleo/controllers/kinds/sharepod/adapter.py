@@ -1,240 +1,227 @@
-"""One SharePod: it offers its gang a member, makes the pod when that has a seat, and reports.
+"""The adapter of SharePods. A SharePod is a workload of one pod, which Malleo creates.
 
     Pending ──► Running ──► Succeeded, Failed
        ▲           │
-       └───────────┘   evicted, or turned away by its node
+       └───────────┘   evicted, or rejected by its node
 
-A pod that is plainly deleted is not made again, just as if the user had made it.
+A pod that a user deletes is not created again. A SharePod in a PodGroup has no workload of its own:
+it applies to the group, and creates its pod once the group has given it an allocation.
 """
 
-import time
-from collections.abc import Callable
+from collections.abc import Mapping
+from functools import partial
 
-from malleo.api.objects import Json, owner_of
-from malleo.api.podgroup import GroupSpec
-from malleo.api.sharepod import SharePhase, ShareStatus
-from malleo.controllers import members
-from malleo.controllers.cache import references as lookups
-from malleo.controllers.framework.dependencies import Context
-from malleo.controllers.framework.step import AFTER_LOSS, RECHECK_SECONDS, Record
-from malleo.controllers.framework.workqueue import LONGEST_RETRY, Reconciler, StatusWriter, arrival
-from malleo.controllers.kinds.sharepod.template import Template
-from malleo.controllers.members import Spot
-from malleo.controllers.pods.binding import Binding, bind
-from malleo.controllers.pods.dry_run import Rehearsal
-from malleo.controllers.translate.holder_pods import SharedPod
-from malleo.kube.client import ApiError
-from malleo.kube.resources import PODS, SHARE_PODS, Resource
-from malleo.runtimes import gpu
-from malleo.runtimes.runtime import InvalidTemplate
-from malleo.scheduling.model.workload import PendingReason, Reason
+import orjson
 
-NAME_TAKEN = "another pod has its name: delete that, or rename it"
+from malleo.api.objects import GROUP_LABEL, Json, owner_of, user_of
+from malleo.api.sharepod import SharePhase, ShareSpec, ShareStatus
+from malleo.controllers.cache.indexes import WorkloadKey
+from malleo.controllers.cache.pods import name_key
+from malleo.controllers.framework.adapter import Actions, Demand, JobAdapter, Stage
+from malleo.controllers.framework.dependencies import Dependencies
+from malleo.controllers.framework.groups import Applicant
+from malleo.controllers.framework.step import AFTER_LOSS, AFTER_REFUSAL, Step
+from malleo.controllers.kinds.sharepod.template import build_pod, priority_class_of
+from malleo.controllers.pods.dry_run import Template
+from malleo.controllers.pods.writer import NewPod
+from malleo.controllers.translate.pod_view import PodState, PodView
+from malleo.controllers.translate.policies import PriorityClass
+from malleo.kube.resources import POD_GROUPS, SHARE_PODS
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.podsets import PodId, PodSet
+from malleo.scheduling.model.reasons import PendingReason, Reason
+from malleo.scheduling.model.workload import Workload
+
+POD = PodId("pod", 0)
+NAME_TAKEN = PendingReason(
+    Reason.INVALID_TEMPLATE, "another pod has its name: delete that, or rename it"
+)
+OLD_POD = PendingReason(Reason.WAITING_FOR_MEMBERS, "an earlier SharePod's pod has yet to go")
 
 
-class ShareReconciler(Reconciler):
-    def __init__(self, context: Context, obj: Json, forget: Callable[[Json], None]) -> None:
-        self._template = template = Template.of(obj)
-        super().__init__(context, f"{template.namespace}/{template.name}")
-        self.uid = template.uid
-        self._status = ShareStatus.read(obj)
-        self._status.observed_generation = obj["metadata"]["generation"]
-        self._forget = forget
-        self._writer = StatusWriter(context.kube, SHARE_PODS, obj)
-        self._submitted = arrival(obj)
-        self._true_pod: Rehearsal | None = None
-        self._forbids_node_name = False
-        """As of the last dry run. It outlasts `_true_pod`, which any change of setting clears."""
-        self._doubts = 0
-        self._disrupted: str | None = None
-        context.makers[template.namespace, self.uid] = self
+class SharePodAdapter(JobAdapter):
+    resource = SHARE_PODS
+    spec: ShareSpec
+    status: ShareStatus
 
-    def update(self, obj: Json) -> bool:
-        """Of all that matters, only its labels and its estimate can change."""
-        old, self._template = self._template, Template.of(obj)
-        if changed := old != self._template:
-            self._true_pod = None
-        return self._writer.is_overwritten(obj) or changed
+    def __init__(self, deps: Dependencies, key: WorkloadKey, obj: Json) -> None:
+        super().__init__(deps, key, obj)
+        self.status = ShareStatus.read(obj)
+        self._uid: str = obj["metadata"]["uid"]
+        self._pod: PodView | None = None
+        self._disrupted_uid: str | None = None
+        # One pass decides on these, and then acts on them.
+        self._allocation: Allocation | None = None
+        self._must_evict = False
 
-    def setting_changed(self) -> None:
-        if not self._status.phase.final:
-            self._true_pod = None
-            self.wake()
+    @classmethod
+    def key_of_pod(cls, pod: Json) -> WorkloadKey | None:
+        # Anyone can copy an owner reference, but only one pod can have the SharePod's name.
+        owner, meta = owner_of(pod, cls.resource.kind), pod["metadata"]
+        if owner is None or owner["name"] != meta["name"]:
+            return None
+        return WorkloadKey(cls.resource.kind, meta["namespace"], meta["name"])
 
-    def pod_changed(self) -> None:
-        """At once, since a pod that says why it goes may be gone before the next pass."""
-        self._follow(self._record())
-        self.wake()
+    @classmethod
+    def workload_uid(cls, key: WorkloadKey, obj: Json | None) -> str:
+        return f"gang:{key.namespace}:{key.name}:{super().workload_uid(key, obj)}"
 
-    def close(self) -> None:
-        super().close()
-        self._context.makers.pop((self._template.namespace, self.uid), None)
-        self._context.mirror.expect_no_more(self.uid)
-
-    # As a Maker.
-
-    @property
-    def alone(self) -> GroupSpec:
-        spec = self._template.spec
-        return GroupSpec(
-            min_member=1,
-            queue=spec.queue,
-            preemptible=spec.preemptible,
-            expected_runtime_seconds=spec.expected_runtime_seconds,
-        )
-
-    @property
-    def user(self) -> str | None:
-        return self._template.user
-
-    async def make(self, spot: Spot) -> None:
-        context, template = self._context, self._template
-        assert spot.device is not None
-        pod = template.pod(context.installation)
-        gpu.assign(pod, spot.device, spot.memory, context.installation)
-        rehearsal = self._true_pod or Rehearsal(pod, self._forbids_node_name)
-        delegated = rehearsal.forbids_node_name
-        delegated |= lookups.needs(context.mirror, rehearsal.pod, self.uid).delegated
-        bind(pod, spot.node, Binding.DELEGATED if delegated else context.binding)
-        try:
-            stored = await context.kube.create(PODS, pod)
-        except ApiError as error:
-            if error.reason != "AlreadyExists":
-                raise
-            stored = await context.kube.get(PODS, template.namespace, template.name) or {}
-            if not stored or (owner_of(stored, "SharePod") or {}).get("uid") != self.uid:
-                raise ApiError(422, NAME_TAKEN) from None
-        context.mirror.pods.offer(stored)
-
-    def explain(self, wait: PendingReason) -> None:
-        if self._context.mirror.expects(self.uid):
-            self._record().wait(wait)
-            self.wake()
-
-    def record_event(self, reason: str, message: str, warning: bool = False) -> None:
-        about = {**self._template.reference, "namespace": self._template.namespace}
-        self._context.events.record(about, reason, message, warning)
-
-    # The passes.
-
-    def _gone(self) -> None:
-        template = self._template
-        self._forget({"metadata": {**template.reference, "namespace": template.namespace}})
-
-    def _stand_down(self) -> tuple[Resource, Json]:
-        self._context.mirror.expect_no_more(self.uid)
-        return self._writer.subject
-
-    async def _reconcile(self) -> None:
-        template, mirror = self._template, self._context.mirror
-        self._follow(self._record())
-        invalid = await self._assess() if self._needs_pod else None
-        if self._closed:
-            return
-        record = self._record()
-        priority_class, no_class = lookups.priority_class(mirror, template.priority_class)
-        if not self._status.phase.final:
-            self._status.priority = priority_class.get("value", self._status.priority or 0)
-            if not template.group:
-                ledger = self._context.ledger
-                record.queue(*lookups.queue(ledger, template.namespace, template.spec.queue))
-        if self._needs_pod:
-            self._seek_seat(record, priority_class, no_class or invalid)
-        self._decided(record)
-        await self._writer.store(self._status)
-        if (pod := self._pod) and pod.disruption and not pod.terminating and self._needs_pod:
-            await self._context.kube.delete(PODS, template.namespace, template.name, pod.uid)
-
-    async def _assess(self) -> PendingReason | None:
-        try:
-            self._true_pod = self._true_pod or await self._template.true_pod(self._context)
-            self._forbids_node_name = self._true_pod.forbids_node_name
-        except InvalidTemplate as error:
-            # No event announces a new ServiceAccount, or a webhook that is back.
-            self._doubts += 1
-            self.wake(min(0.25 * 2 ** min(self._doubts, 10), LONGEST_RETRY))
-            return PendingReason(Reason.INVALID_TEMPLATE, f"template: {error}")
+    @classmethod
+    def group_of(cls, obj: Json) -> WorkloadKey | None:
+        for holder in obj, obj["spec"]["template"]:
+            labels = holder.get("metadata", {}).get("labels")
+            if (
+                isinstance(labels, dict)
+                and isinstance(name := labels.get(GROUP_LABEL), str)
+                and name
+            ):
+                return WorkloadKey(POD_GROUPS.kind, obj["metadata"]["namespace"], name)
         return None
 
-    def _seek_seat(
-        self, record: Record, priority_class: Json, obstacle: PendingReason | None
-    ) -> None:
-        mirror = self._context.mirror
-        if self._pods and not self._pod:
-            obstacle = PendingReason(
-                Reason.WAITING_FOR_MEMBERS, "an earlier SharePod's pod has yet to go"
-            )
-        elif not self._pod and mirror.pods.uid_of(self._template.namespace, self._template.name):
-            obstacle = PendingReason(Reason.INVALID_TEMPLATE, NAME_TAKEN)
-            self.wake(RECHECK_SECONDS)
-        if obstacle or self._pod or not record.passed(self._status.retry_time):
-            mirror.expect_no_more(self.uid)
-            record.wait(obstacle)
-        elif self._true_pod:
-            name, pod = self._template.name, self._true_pod.pod
-            mirror.expect(*members.unmade(pod, name, self.uid, self._submitted, priority_class))
+    def update(self, obj: Json) -> None:
+        self.spec, self.user = ShareSpec.model_validate(obj["spec"]), user_of(obj)
+        self._group = self.group_of(obj)
+        group, installation = (
+            self._group.name if self._group else None,
+            self.deps.options.installation,
+        )
+        key = (
+            group,
+            orjson.dumps(self.spec.model_dump(include={"gpu", "template", "priority_class_name"})),
+        )
+        build = partial(build_pod, obj["metadata"], self.spec, group, installation)
+        self._template = Template("template", self.spec.template, key, build)
 
-    def _follow(self, record: Record) -> None:
-        status, pod = self._status, self._pod
-        if status.phase.final or (pod is None and status.pod_uid is None):
+    @property
+    def priority_class_name(self) -> str | None:
+        return priority_class_of(self.spec)
+
+    def templates(self) -> Mapping[str, Template]:
+        return {POD.set: self._template} if self.stage is Stage.PENDING else {}
+
+    @property
+    def stage(self) -> Stage:
+        if self.status.phase.final:
+            return Stage.FINISHED
+        return Stage.ADMITTED if self.status.pod_uid else Stage.PENDING
+
+    def observe(self, step: Step) -> None:
+        pods, status = step.references.all(step.cache.pods.views, self.key).values(), self.status
+        self._pod = next((pod for pod in pods if pod.owner == self._uid), None)
+        self._allocation, self._must_evict = None, False
+        for refusal in step.refusals:
+            step.count_setback(AFTER_REFUSAL)
+            step.report_pending(refusal.pending)
+        if status.phase.final or not (self._pod or status.pod_uid):
             return
-        if pod and pod.disruption:
-            if self._disrupted != pod.uid:
-                self._disrupted = pod.uid
-                self._requeue(record, f"its pod {pod.disruption}")
-        elif pod is None:  # it may have been evicted, and that must not lose the work
-            self._requeue(record, "its pod went while no operator looked")
-        elif pod.terminating:
-            self._end(record, SharePhase.FAILED, "PodDeleted", "its pod was deleted")
+        pod = self._pod or step.cache.pods.deleted.get(status.pod_uid or "")
+        if pod is None:  # The pod may have been evicted, and that must not lose the work.
+            self._requeue(step, "its pod went while no operator looked")
+        elif pod.disrupted:
+            if self._disrupted_uid != pod.uid:
+                self._disrupted_uid = pod.uid
+                self._requeue(step, f"its pod {pod.detail}")
+        elif pod.state in (PodState.LEAVING, PodState.LOST) or not (self._pod or pod.ended):
+            self._finish(step, SharePhase.FAILED, "PodDeleted", "its pod was deleted")
         else:
-            self._mirror(record, pod)
+            self._follow(step, pod)
 
-    def _mirror(self, record: Record, pod: SharedPod) -> None:
-        status, where = self._status, f"on {pod.device} of {pod.node}"
+    def pod_sets(self, step: Step) -> Demand:
+        if self.stage is Stage.PENDING:
+            return self._while_pending(step)
+        self.release()
+        pod = self._pod if self.stage is Stage.ADMITTED else None
+        # A pod that is in a group as well belongs to that group's workload.
+        if pod is None or len(step.cache.pods.views.keys_of(pod.uid)) > 1:
+            return Demand()
+        if (allocation := step.ledger.allocation_of(pod.uid)) is None:
+            return Demand()
+        spec = step.terms.spec([PodSet.running(POD.set, [allocation.info])])
+        return Demand(spec, allocations={POD: allocation}, size=1, started_at=pod.created)
+
+    def start(self, step: Step, workload: Workload) -> None:
+        self._allocation = None if workload.awaits_holder else workload.allocations.get(POD)
+
+    def resize(self, step: Step, workload: Workload) -> None:
+        """A SharePod has one size. A pod that its node cannot take is evicted, and so replaced."""
+        self._must_evict = bool(self._pod and step.has_lost_its_place(self._pod))
+        if self._pod and self._pod.unschedulable:
+            step.poll()  # No event comes when another pod takes the capacity on its node.
+
+    def stop(self, step: Step, workload: Workload) -> None:
+        self._must_evict = True
+
+    def actions(self, step: Step) -> Actions:
+        actions, pod = Actions(), self._pod
+        if self._allocation:
+            delegated = step.templates.needs[POD.set].delegated
+            actions.create.append(NewPod(self._template.build, self._allocation, delegated))
+        elif pod and self._must_evict:
+            actions.evict.append(pod)
+        elif pod and pod.disrupted and not pod.terminating and self.stage is Stage.PENDING:
+            actions.delete.append((pod, None))
+        return actions
+
+    def release(self) -> None:
+        self.deps.groups.withdraw(self._uid)
+
+    def _while_pending(self, step: Step) -> Demand:
+        needs, clash = step.templates.needs.get(POD.set), self._name_clash(step)
+        if clash or self._pod or step.is_backing_off or needs is None:
+            self.release()
+            return Demand(pending=clash)
+        if self._group is None:
+            return Demand(step.terms.spec([PodSet(POD.set, needs.template, (1,))]))
+        priority = PriorityClass(step.terms.priority, step.terms.may_preempt)
+        applicant = Applicant(self._uid, self.key.name, step.submitted, priority, needs)
+        step.deps.groups.applicants.put(self._uid, applicant, self._group)
+        decision = step.references.one(step.deps.groups.decisions, self._uid)
+        if isinstance(decision, Allocation):
+            self._allocation = decision
+            return Demand()
+        return Demand(pending=decision)
+
+    def _name_clash(self, step: Step) -> PendingReason | None:
+        if self._pod is None:
+            key = name_key(self.key.namespace, self.key.name)
+            for name, kind in step.references.all(step.cache.pods.names, key).values():
+                if name == self.key.name:
+                    return OLD_POD if kind == self.resource.kind else NAME_TAKEN
+        return None
+
+    def _follow(self, step: Step, pod: PodView) -> None:
+        status, message = self.status, f"admitted on {pod.device} of {pod.node}"
         if status.pod_uid != pod.uid:
             status.pod_uid, status.node_name, status.device_id = pod.uid, pod.node, pod.device
-            if self._context.installation.image is None:
-                where += "; the share is not enforced, as the operator has no --image"
-            record.condition("Admitted", True, "Admitted", f"admitted {where}")
-            record.event("Admitted", f"admitted {where}")
-        if pod.phase is SharePhase.SUCCEEDED:
-            self._end(record, pod.phase, "Completed", "its pod succeeded")
-        elif pod.phase is SharePhase.FAILED:
-            self._end(record, pod.phase, "PodFailed", f"its pod {pod.detail or 'failed'}")
-        elif pod.phase is SharePhase.RUNNING:
-            status.phase, status.setbacks = pod.phase, 0
-            record.condition("Running", True, "Running", "its pod runs")
+            if self.deps.options.installation.image is None:
+                message += "; the share is not enforced, as the operator has no --image"
+            step.report_admission(message)
+        if pod.state is PodState.SUCCEEDED:
+            if step.workload:
+                step.ledger.learn(step.workload, step.now)
+            self._finish(step, SharePhase.SUCCEEDED, "Completed", "its pod succeeded")
+        elif pod.state is PodState.FAILED:
+            self._finish(step, SharePhase.FAILED, "PodFailed", f"its pod {pod.detail}")
+        elif pod.state is PodState.RUNNING:
+            status.phase, status.setbacks = SharePhase.RUNNING, 0
+            step.set_condition("Running", True, "Running", "its pod runs")
         else:
-            record.condition("Running", False, "Starting", f"its pod {pod.detail or 'is starting'}")
+            detail = pod.detail if pod.state is PodState.STUCK else "is starting"
+            step.set_condition("Running", False, "Starting", f"its pod {detail}")
 
-    def _requeue(self, record: Record, why: str) -> None:
-        """It keeps its place in line."""
-        status = self._status
+    def _requeue(self, step: Step, why: str) -> None:
+        """The SharePod keeps its place in line."""
+        status = self.status
         status.phase = SharePhase.PENDING
         status.pod_uid = status.node_name = status.device_id = None
-        record.setback(AFTER_LOSS)
-        record.condition("Running", False, "Disrupted", why)
-        record.wait(PendingReason(Reason.WAITING_FOR_MEMBERS, f"{why}; it will be made again"))
+        step.withdraw()
+        step.count_setback(AFTER_LOSS)
+        step.set_condition("Running", False, "Disrupted", why)
+        message = f"{why}; it will be made again"
+        step.report_pending(PendingReason(Reason.WAITING_FOR_MEMBERS, message))
 
-    def _end(self, record: Record, phase: SharePhase, reason: str, message: str) -> None:
-        self._status.phase = phase
-        record.condition("Running", False, phase, message)
-        record.condition(phase, True, reason, message)
-        record.event(phase, message, warning=phase is SharePhase.FAILED)
-
-    def _record(self) -> Record:
-        return Record(self._status, time.time(), self.record_event)
-
-    @property
-    def _needs_pod(self) -> bool:
-        return self._status.pod_uid is None and not self._status.phase.final
-
-    @property
-    def _pods(self) -> list[SharedPod]:
-        """Its own, or an earlier SharePod's of its name."""
-        key = self._template.namespace, self._template.name
-        return list(self._context.mirror.shared_pods.of(key).values())
-
-    @property
-    def _pod(self) -> SharedPod | None:
-        return next((pod for pod in self._pods if pod.owner == self.uid), None)
+    def _finish(self, step: Step, phase: SharePhase, reason: str, message: str) -> None:
+        self.status.phase = phase
+        step.set_condition("Running", False, phase, message)
+        step.set_condition(phase, True, reason, message)
+        step.event(phase, message, warning=phase is SharePhase.FAILED)

@@ -1,0 +1,83 @@
+"""Keeps the ledger's nodes current with Nodes, and their GPUs with GPUNodes."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from malleo.api.gpunode import STALE_SECONDS, GpuNodeStatus
+from malleo.api.objects import COST_ANNOTATION, Json
+from malleo.controllers.cache.indexes import Index, Subscriptions
+from malleo.controllers.cache.node_loss import NodeLoss
+from malleo.controllers.options import Disruption
+from malleo.controllers.translate import nodes as translate
+from malleo.kube.events import Recorder
+from malleo.kube.resources import GPU_NODES, NODES
+from malleo.scheduling.model.nodes import Node
+from malleo.scheduling.state.ledger import Ledger
+
+
+class NodeCache:
+    def __init__(
+        self, ledger: Ledger, subscriptions: Subscriptions, events: Recorder, disruption: Disruption
+    ) -> None:
+        self.health = Index[str, object](subscriptions)
+        """Changes under a node's name when its readiness or its taints do, or when it goes."""
+        self.loss = NodeLoss(disruption.node_loss_seconds)
+        self.gpu_nodes: dict[str, Json] = {}
+        """An owner reference to each GPUNode, by name."""
+        self._ledger = ledger
+        self._events = events
+        self._termination_taints = disruption.termination_taints
+        self._bad_costs: dict[str, str] = {}
+        self._heartbeat_timers: dict[str, asyncio.TimerHandle] = {}
+
+    def put(self, obj: Json) -> None:
+        name = obj["metadata"]["name"]
+        self.loss.see(name, *translate.readiness(obj), time.time())
+        try:
+            node = translate.node(obj, self._termination_taints)
+        except Exception:
+            # A node that cannot be read keeps its pods, and gets no more.
+            old = self._ledger.cluster.nodes.get(name) or Node(name, {})
+            self._ledger.set_node(replace(old, allocatable={}))
+            raise
+        self._ledger.set_node(node)
+        self.health.put(name, (node.ready, node.taints, node.terminating), name)
+        self._warn_of_bad_cost(obj)
+
+    def remove(self, obj: Json) -> None:
+        name = obj["metadata"]["name"]
+        self._bad_costs.pop(name, None)
+        self.loss.forget(name)
+        self._ledger.remove_node(name)
+        self.health.remove(name)
+
+    def put_gpus(self, obj: Json) -> None:
+        name = obj["metadata"]["name"]
+        self.gpu_nodes[name] = GPU_NODES.reference(None, name, obj["metadata"]["uid"])
+        self._set_gpus(name, GpuNodeStatus.read(obj))
+
+    def remove_gpus(self, obj: Json) -> None:
+        self.gpu_nodes.pop(obj["metadata"]["name"], None)
+        self._set_gpus(obj["metadata"]["name"], GpuNodeStatus())
+
+    def _set_gpus(self, name: str, status: GpuNodeStatus) -> None:
+        """Runs again when the agent's heartbeat becomes overdue."""
+        if timer := self._heartbeat_timers.pop(name, None):
+            timer.cancel()
+        beat = status.heartbeat_time
+        left = beat.timestamp() + STALE_SECONDS - time.time() if beat else 0
+        if left > 0:
+            loop = asyncio.get_running_loop()
+            self._heartbeat_timers[name] = loop.call_later(left, self._set_gpus, name, status)
+        self._ledger.set_gpus(name, tuple(map(translate.device, status.devices)), left <= 0)
+
+    def _warn_of_bad_cost(self, obj: Json) -> None:
+        meta, known = obj["metadata"], self._bad_costs.pop(obj["metadata"]["name"], None)
+        if translate.cost(obj) is not None:
+            return
+        text = self._bad_costs[meta["name"]] = meta["annotations"][COST_ANNOTATION][:40]
+        if text != known:
+            about = NODES.reference(None, meta["name"], meta["uid"])
+            message = f"the annotation {COST_ANNOTATION} is {text!r}, not a number; it counts as 0"
+            self._events.record(about, "InvalidCost", message, warning=True)

@@ -1,0 +1,142 @@
+"""Puts one controller together: the ledger, the cache, the reconcilers and the scheduler.
+
+A controller lives as long as the process serves the same partitions. All its tasks are in one
+group, so none outlives it, and an error in any task ends them all.
+"""
+
+import asyncio
+import gc
+from collections import Counter
+from collections.abc import Callable
+from typing import NoReturn
+
+import aiohttp
+
+from malleo.controllers import handlers, metrics
+from malleo.controllers.cache.cluster_cache import ClusterCache
+from malleo.controllers.cache.indexes import Subscriptions
+from malleo.controllers.cache.node_metrics import follow_usage
+from malleo.controllers.feed import Feed
+from malleo.controllers.framework.dependencies import Dependencies
+from malleo.controllers.framework.groups import GroupAdmission
+from malleo.controllers.framework.registry import Registry, Router
+from malleo.controllers.framework.set_aside import SetAside
+from malleo.controllers.framework.workqueue import WorkQueue
+from malleo.controllers.kinds import catalog
+from malleo.controllers.kinds.gpu_holders import GpuHolders
+from malleo.controllers.kinds.grace_limit import GraceLimit
+from malleo.controllers.kinds.queue import QueueStatuses
+from malleo.controllers.options import Options
+from malleo.controllers.partitions.coordinator import Coordinator
+from malleo.controllers.partitions.membership import Membership
+from malleo.controllers.partitions.routing import Routing
+from malleo.controllers.pods.autoscaler_placeholders import Placeholders
+from malleo.controllers.pods.dry_run import DryRuns
+from malleo.controllers.scheduler import Scheduler
+from malleo.kube.background import BackgroundWrites
+from malleo.kube.batches import in_slices
+from malleo.kube.client import Client
+from malleo.kube.events import Recorder
+from malleo.kube.resources import ELASTIC_JOBS
+from malleo.scheduling.cycle.plan import Planner
+from malleo.scheduling.partitions.stealing import NodeStealing
+from malleo.scheduling.state.ledger import Ledger
+
+
+class Controller:
+    def __init__(
+        self,
+        options: Options,
+        membership: Membership,
+        kube: Client,
+        http: aiohttp.ClientSession,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        ledger, background, subscriptions = Ledger(), BackgroundWrites(kube), Subscriptions()
+        events = Recorder(kube, background)
+        set_aside = SetAside(kube, background, events)
+        cache = ClusterCache(
+            kube,
+            ledger,
+            events,
+            subscriptions,
+            catalog.workloads_of,
+            set_aside.note_reading,
+            options.namespace,
+            options.disruption,
+        )
+        self._stealing = None
+        if options.partitions > 1:
+            self._stealing = NodeStealing(
+                ledger, options.policy, options.partitions, membership.own
+            )
+        self._deps = deps = Dependencies(
+            options=options,
+            kube=kube,
+            http=http,
+            background=background,
+            events=events,
+            set_aside=set_aside,
+            queue=WorkQueue(tasks, membership.check),
+            ledger=ledger,
+            planner=self._stealing.planner if self._stealing else Planner(ledger, options.policy),
+            cache=cache,
+            dry_runs=DryRuns(kube, options.binding, options.installation, ledger.cluster.nodes),
+            placeholders=Placeholders(kube, cache),
+            groups=GroupAdmission(subscriptions),
+        )
+        self._membership = membership
+        self._routing = Routing(deps, catalog.KINDS, membership.own) if self._stealing else None
+        self._registry = Registry(deps, catalog.KINDS, self._routing or Router())
+        self._feeds = {kind: Feed(kube, kind.resource) for kind in catalog.WATCHED}
+
+    async def start(self) -> None:
+        """Returns once the controller has learned the cluster, and plans."""
+        deps, registry, spawn = self._deps, self._registry, self._deps.queue.spawn
+        spawn(deps.background.run())
+        spawn(deps.queue.run())
+        for watch in deps.cache.watches.values():
+            spawn(watch.run())
+        spawn(follow_usage(deps.kube, deps.ledger))
+        await deps.cache.sync()
+        await self._load_workloads()
+        gc.freeze()  # Otherwise each full collection would walk the whole ledger.
+        observers = []
+        if self._stealing and self._routing:
+            restart = self._membership.changed.set
+            coordinator = Coordinator(deps, self._stealing, self._routing, registry, restart)
+            observers.append(coordinator.planned)
+            spawn(coordinator.leases.watch.run())
+            await coordinator.leases.watch.synced.wait()
+        reconcilers = [
+            GpuHolders(deps, registry),
+            Scheduler(deps, registry, observers),
+            GraceLimit(deps),
+        ]
+        for reconciler in reconcilers + (
+            [QueueStatuses(deps)] if 0 in self._membership.own else []
+        ):
+            reconciler.wake()
+
+    async def run_handlers(self, spawned: Callable[[], None]) -> NoReturn:
+        await handlers.run(self._deps.kube, self._registry, self._feeds, spawned)
+
+    def close(self) -> None:
+        self._registry.close()
+
+    def observe(self) -> None:
+        """Brings the gauges up to date."""
+        deps, reconcilers = self._deps, self._registry.reconcilers.values()
+        jobs = (each.adapter for each in reconcilers if each.adapter.resource is ELASTIC_JOBS)
+        metrics.observe(deps.ledger, Counter(job.status.phase_name for job in jobs))
+        metrics.observe_trouble(deps.set_aside.counts(), deps.cache.nodes.loss.has_outage)
+
+    async def _load_workloads(self) -> None:
+        """The first plan needs all existing workloads. Kopf gets the events that come later."""
+        for feed in self._feeds.values():
+            self._deps.queue.spawn(feed.watch.run())
+        for kind, feed in self._feeds.items():
+            await feed.watch.synced.wait()
+            async for obj, exists in in_slices(feed.drain()):
+                self._registry.take_in(kind, obj, exists)
+        await self._registry.open()

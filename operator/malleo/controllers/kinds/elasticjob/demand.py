@@ -1,0 +1,104 @@
+"""Works out what a job asks of the planner in each of its phases."""
+
+from dataclasses import replace
+
+from malleo.controllers.cache.pods import name_key
+from malleo.controllers.framework.adapter import Demand
+from malleo.controllers.kinds.elasticjob.pods import is_surplus
+from malleo.controllers.kinds.elasticjob.transitions import JobState
+from malleo.controllers.pods.refusals import name_lingers, name_taken
+from malleo.kube.resources import ELASTIC_JOBS
+from malleo.runtimes.job import WORKERS, split_pod_name, worker
+from malleo.scheduling.model.podsets import PodSet, WorkloadSpec
+from malleo.scheduling.model.reasons import PendingReason, Reason
+from malleo.scheduling.model.resources import as_queue_usage, plus
+
+LONGEST_COOLDOWN_IN_QUEUE = 3600
+"""An endless cooldown would let a job keep borrowed capacity for good."""
+BRIEF_SECONDS = 5
+"""Through a back-off of up to this long, a disrupted job keeps its capacity."""
+
+OLD_PODS = PendingReason(Reason.WAITING_FOR_MEMBERS, "an earlier run's pods have yet to go")
+
+
+def while_pending(job: JobState) -> Demand:
+    step, status = job.step, job.status
+    if clash := _name_clash(job):
+        return Demand(pending=clash)
+    spec = replace(_spec(job), restarting=True) if status.restarting else _spec(job)
+    if not job.all_pods and not step.is_backing_off:
+        return Demand(spec)
+    if job.all_pods:
+        step.poll()  # No pod event comes when a node dies under a terminating pod.
+    # During a back-off, the condition goes on saying what went wrong.
+    pending = None if step.is_backing_off else OLD_PODS
+    if status.restarting and step.set_timer(status.retry_time, -BRIEF_SECONDS).expired:
+        # After a disruption, the capacity that the old pods leave must not all go to others.
+        return Demand(replace(spec.with_sizes(spec.sizes[:1]), may_preempt=False), pending)
+    return Demand(pending=pending)
+
+
+def while_admitted(job: JobState) -> Demand:
+    step, status = job.step, job.status
+    if not step.templates.needs:  # This operator cannot build the job's pods.
+        return Demand(step.workload.spec if step.workload else None, step.obstacle)
+    if step.workload:
+        return Demand(_within_guarantee(job, _spec(job)))
+    # An earlier operator admitted the job.
+    spec, firm = _spec(job), status.firm_replicas
+    found = ((m, step.ledger.allocation_of(pod.uid)) for m, pod in job.current_pods().items())
+    return Demand(
+        spec.with_sizes((firm, *spec.sizes)) if firm and firm < spec.minimum else spec,
+        allocations={member: each for member, each in found if each and member.set in spec.sets},
+        size=status.target_replicas or (status.rescale.from_replicas if status.rescale else 0),
+        started_at=step.last_transition("Admitted"),
+    )
+
+
+def _spec(job: JobState) -> WorkloadSpec:
+    terms, cooldown = job.step.terms, job.spec.rescale_gap_seconds
+    return terms.spec(
+        [
+            PodSet(
+                role, needs.template, job.spec.sizes if role == WORKERS else (1,), role != WORKERS
+            )
+            for role, needs in job.step.templates.needs.items()
+        ],
+        elastic=job.is_elastic,
+        cooldown=min(cooldown, LONGEST_COOLDOWN_IN_QUEUE) if terms.queue else cooldown,
+        rescale_timeout=job.spec.rescale_timeout_seconds,
+    )
+
+
+def _within_guarantee(job: JobState, spec: WorkloadSpec) -> WorkloadSpec:
+    """Raising the minimum of a job that has borrowed capacity must not let it keep more."""
+    firm, size = (
+        job.status.firm_replicas or spec.minimum,
+        min(spec.minimum, job.status.target_replicas),
+    )
+    if spec.elastic and not spec.preemptible and firm < size:
+        kept = as_queue_usage(plus({}, spec.scalable.template.pod.requests, size - firm))
+        if job.step.ledger.cluster.queues.objection(spec.queue, {}, kept):
+            return spec.with_sizes((firm, *spec.sizes))
+    job.status.firm_replicas = spec.minimum
+    return spec
+
+
+def _name_clash(state: JobState) -> PendingReason | None:
+    """A job whose names are taken could never start, so it must not take capacity from others."""
+    job, cache, references = state.runtime.job, state.step.cache, state.step.references
+    if (owner := references.one(cache.service_owners, (job.namespace, job.stem))) is not None:
+        if (owner.get("kind"), owner.get("name")) != (ELASTIC_JOBS.kind, job.name):
+            return name_taken("Service", job.stem)
+        if owner["uid"] != job.uid:
+            return name_lingers("Service", job.stem)
+    pods = references.all(cache.pods.names, name_key(job.namespace, job.pod_name(worker(0))))
+    for name in sorted(name for name, kind in pods.values() if kind != ELASTIC_JOBS.kind):
+        stem, member = split_pod_name(name) or ("", worker(0))
+        if (
+            stem == job.stem
+            and member.set in job.roles
+            and not is_surplus(member, job.spec.maximum)
+        ):
+            return name_taken("Pod", name)
+    return None
