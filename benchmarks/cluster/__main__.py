@@ -4,12 +4,14 @@ import argparse
 import asyncio
 import sys
 
-from benchmarks.cluster import churn, footprint, race, takeover
+from benchmarks.cluster import churn, footprint, group, race, takeover, urgent
 from benchmarks.cluster.rig import rig
 from benchmarks.verdicts import Verdicts
 
 PARTS = {
     "race": race.run,
+    "urgent": urgent.run,
+    "group": group.run,
     "start": footprint.start,
     "idle": footprint.idle,
     "takeover": takeover.run,

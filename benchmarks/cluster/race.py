@@ -1,4 +1,7 @@
-"""Gangs are submitted, and timed until each pod has a node. No kubelet starts them."""
+"""Gangs are submitted, and timed until each pod has a node. No kubelet starts them.
+
+Every gang has a template of its own, for every contender. Malleo's gangs are spread over Queues.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -14,18 +17,24 @@ from malleo.api.objects import Json
 from malleo.kube.resources import ELASTIC_JOBS, PODS, SERVICES
 from malleo.kube.watch import Watch
 from tests.api_server import eventually
-from tests.controllers.stage import JOBS, Stage, role
+from tests.controllers.stage import JOBS, Stage, container, role
 
 NODES, GANGS, SIZE, LONE_SIZE = 200, 200, 10, 16
-ROUNDS, LONE_GANGS = 3, 7
+ROUNDS, LONE_GANGS, QUEUES = 5, 7, 20
 
 Submit = Callable[[Stage, int, int], Awaitable[object]]
 
 
+def template(number: int, metadata: Json | None = None, **spec: str) -> Json:
+    requests = {"cpu": 1, "memory": f"{64 + number}Mi"}
+    main = container(args=[f"--input=part-{number}"], resources={"requests": requests})
+    return role(metadata=metadata, containers=[main], **spec)
+
+
 async def bare_pods(stage: Stage, number: int, size: int) -> None:
     def pod(index: int) -> Json:
-        template = role(1, {"name": f"g{number}-{index}"}, nodeName=f"node-{number % NODES}")
-        return {"apiVersion": "v1", "kind": "Pod", **template["template"]}
+        own = template(number, {"name": f"g{number}-{index}"}, nodeName=f"node-{number % NODES}")
+        return {"apiVersion": "v1", "kind": "Pod", **own["template"]}
 
     await asyncio.gather(*(stage.create(pod(index)) for index in range(size)))
 
@@ -33,11 +42,11 @@ async def bare_pods(stage: Stage, number: int, size: int) -> None:
 async def indexed_job(stage: Stage, number: int, size: int) -> None:
     spec = {"completions": size, "parallelism": size, "completionMode": "Indexed"}
     job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": f"g{number}"}}
-    await stage.create({**job, "spec": spec | role(restartPolicy="Never")})
+    await stage.create({**job, "spec": spec | template(number, restartPolicy="Never")})
 
 
 async def elastic_job(stage: Stage, number: int, size: int) -> None:
-    await stage.submit(f"g{number}", size)
+    await stage.submit(f"g{number}", size, worker=template(number), queue=f"team-{number % QUEUES}")
 
 
 CONTENDERS: dict[str, tuple[Submit, str | None]] = {
@@ -87,6 +96,7 @@ async def track(rig: Rig) -> AsyncIterator[tuple[Stage, Tally]]:
 
 async def run(rig: Rig, verdicts: Verdicts) -> None:
     await rig.add_nodes(NODES, 32, with_kubelet=False)
+    await rig.add_queues(QUEUES)
     rates, lone, writes, cpu = (defaultdict[str, list[float]](list) for _ in range(4))
     for _ in range(ROUNDS):
         for name, (submit, flag) in CONTENDERS.items():

@@ -16,8 +16,9 @@ from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
+from malleo.api.objects import Json
 from malleo.kube.client import Client, connect
-from malleo.kube.resources import NAMESPACES, NODES, Resource
+from malleo.kube.resources import NAMESPACES, NODES, QUEUES, Resource
 from malleo.sandbox import bundle, simulated
 from malleo.sandbox.cluster import Sandbox
 from tests.api_server import eventually
@@ -25,6 +26,7 @@ from tests.controllers.process import Operator
 from tests.controllers.stage import Stage
 
 AT_ONCE = 32
+NODES_PER_RACK = 20
 Item = TypeVar("Item")
 
 
@@ -36,9 +38,22 @@ class Rig:
 
     async def add_nodes(self, count: int, cpus: int, with_kubelet: bool) -> None:
         nodes = [simulated.node(f"node-{number}", cpus) for number in range(count)]
+        for number, node in enumerate(nodes):
+            node["metadata"]["labels"]["rack"] = f"rack-{number // NODES_PER_RACK}"
         for node in nodes if not with_kubelet else ():
             del node["metadata"]["labels"][simulated.SIMULATED]
         await for_each(nodes, lambda node: self.kube.create(NODES, node))
+
+    async def add_queues(self, count: int) -> None:
+        def queue(number: int) -> Json:
+            kind = {"apiVersion": QUEUES.api_version, "kind": QUEUES.kind}
+            return {
+                **kind,
+                "metadata": {"name": f"team-{number}"},
+                "spec": {"weight": 1 + number % 3},
+            }
+
+        await for_each(range(count), lambda number: self.kube.create(QUEUES, queue(number)))
 
     async def stage(self) -> Stage:
         name, accounts = f"bench-{uuid.uuid4().hex[:8]}", Resource("v1", "serviceaccounts")
