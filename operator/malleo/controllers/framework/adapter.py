@@ -14,14 +14,14 @@ cannot run in between.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import ClassVar
 
 from malleo.api import workload as api
 from malleo.api.objects import Json
-from malleo.controllers.cache.indexes import Reader, WorkloadKey
+from malleo.controllers.cache.indexes import WorkloadKey
 from malleo.controllers.framework.dependencies import Dependencies
 from malleo.controllers.framework.step import LEAVING_SECONDS, Step
 from malleo.controllers.pods.dry_run import Template
@@ -118,7 +118,7 @@ class JobAdapter(ABC):
     def priority_class_name(self) -> str | None:
         return self.spec.priority_class_name
 
-    def inherited_priority(self, reader: Reader) -> PriorityClass | None:
+    def inherited_priority(self, pods: Iterable[PodView]) -> PriorityClass | None:
         """The priority of a workload that names no class, where the default does not apply."""
         return None
 

@@ -132,7 +132,7 @@ class WorkloadReconciler(Reconciler):
             await self._publisher.publish(actions.touch_pods)
         if not self._closed:
             await self._act(actions, wanted)
-        if self._set_aside_until:
+        if self._set_aside_until and self._set_aside_until <= step.now:
             self._set_aside_until = None
             self._deps.set_aside.remove(self._reference["uid"], Activity.RECONCILING)
 
@@ -141,15 +141,17 @@ class WorkloadReconciler(Reconciler):
     def _begin(self) -> Step | None:
         """Returns None if there is nothing to decide on, or not until a dry run has ended."""
         adapter, deps, now = self.adapter, self._deps, time.time()
+        pods = self._references.all(deps.cache.pods.views, adapter.key)
         if self.object_uid is None:
-            pods = self._references.all(deps.cache.pods.views, adapter.key).values()
             if not pods and not self._references.all(deps.groups.applicants, adapter.key):
                 self._retire(adapter.key)
                 return None
-            self._arrival = self._arrival or min((pod.created for pod in pods), default=None)
+            self._arrival = self._arrival or min(
+                (pod.created for pod in pods.values()), default=None
+            )
         spec, references, namespace = adapter.spec, self._references, adapter.key.namespace
         class_name = adapter.priority_class_name
-        found = None if class_name else adapter.inherited_priority(references)
+        found = None if class_name else adapter.inherited_priority(pods.values())
         found = found or references.priority_class(class_name)
         workload = deps.ledger.workloads.get(self.uid)
         creating = bool(workload and not all(a.pod_uid for a in workload.allocations.values()))
@@ -176,6 +178,7 @@ class WorkloadReconciler(Reconciler):
             uid=self.uid,
             submitted=self._arrival or now,
             status=adapter.status,
+            pods=pods,
             references=references,
             templates=self._templates,
             terms=terms,
@@ -246,6 +249,8 @@ class WorkloadReconciler(Reconciler):
             _report_terms(step)
             step.set_timer(step.status.retry_time)
             step.set_timer(self._templates.retry_at)
+        if any(pod.unschedulable and pod.owner for pod in step.pods.values()):
+            step.poll()  # No event comes when another pod takes the capacity on a pinned pod's node.
         need_nodes: list[PodId] = []
         if workload and isinstance(adapter.spec, GangSpec):
             provision = adapter.spec.provision

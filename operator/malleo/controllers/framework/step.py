@@ -1,6 +1,6 @@
 """What an adapter is given for one pass over its workload. Nothing here does any I/O."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -57,6 +57,8 @@ class Step:
     """The workload's UID in the ledger."""
     submitted: float
     status: WorkloadStatus
+    pods: Mapping[str, PodView]
+    """The pods that `key_of_pod` gives to the workload, by UID."""
     references: References
     """Reading the cache through this object wakes the reconciler when what was read changes."""
     templates: Templates

@@ -104,8 +104,7 @@ class ElasticJobAdapter(JobAdapter):
         return _STAGES.get(self.status.phase, Stage.ADMITTED)
 
     def observe(self, step: Step) -> None:
-        pods = list(step.references.all(step.cache.pods.views, self.key).values())
-        self._job = JobState(step, self._runtime, self._rescaler, self.status, pods)
+        self._job = JobState(step, self._runtime, self._rescaler, self.status)
         self._job.set_pod_timers()
         lifecycle.observe(self._job)
 

@@ -26,20 +26,13 @@ def workers(count: int) -> str:
 class JobState:
     """Everything that lasts from one pass to the next is in the status and the ledger."""
 
-    def __init__(
-        self,
-        step: Step,
-        runtime: Runtime,
-        rescaler: Rescaler,
-        status: JobStatus,
-        pods: list[PodView],
-    ) -> None:
+    def __init__(self, step: Step, runtime: Runtime, rescaler: Rescaler, status: JobStatus) -> None:
         self.step = step
         self.runtime = runtime
         self.rescaler = rescaler
         self.status = status
         self.spec = runtime.job.spec
-        self.all_pods = pods
+        self.all_pods = step.pods.values()
         """The job's pods of any run, and those of an earlier job of the same name."""
         self.protected: list[PodId] = []
         """The members that a PodDisruptionBudget is to keep from eviction."""
@@ -65,8 +58,6 @@ class JobState:
         for pod in self.all_pods:
             if (due := min(node_lost_at(self.step, pod), pod.give_up_at)) < math.inf:
                 self.step.set_timer(due)
-            if pod.unschedulable:
-                self.step.poll()  # No event comes when another pod takes the capacity on its node.
 
     def admit(self, workload: Workload) -> None:
         status, step = self.status, self.step

@@ -1,12 +1,12 @@
 """The adapters of gangs. Malleo binds or ungates their pods, which others create."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
 
 from malleo.api.objects import GROUP_LABEL, Json, malleo_owner, owner_of, user_of
 from malleo.api.podgroup import GroupSpec, GroupStatus
-from malleo.controllers.cache.indexes import Reader, WorkloadKey
+from malleo.controllers.cache.indexes import WorkloadKey
 from malleo.controllers.cache.references import not_found
 from malleo.controllers.framework.adapter import Actions, Demand, JobAdapter, Stage
 from malleo.controllers.framework.dependencies import Dependencies
@@ -16,7 +16,7 @@ from malleo.controllers.kinds.podgroup.lifecycle import Gang
 from malleo.controllers.kinds.podgroup.members import is_active
 from malleo.controllers.pods.autoscaler_placeholders import for_nodes, is_hidden
 from malleo.controllers.pods.explanations import PodReasons
-from malleo.controllers.translate.pod_view import PodState, is_placed_by_malleo
+from malleo.controllers.translate.pod_view import PodState, PodView, is_placed_by_malleo
 from malleo.controllers.translate.policies import PriorityClass
 from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, PODS
 from malleo.scheduling.model.nodes import Allocation
@@ -57,11 +57,10 @@ class PodGroupAdapter(JobAdapter):
     def update(self, obj: Json) -> None:
         self.spec, self.user = GroupSpec.model_validate(obj["spec"]), user_of(obj)
 
-    def inherited_priority(self, reader: Reader) -> PriorityClass:
+    def inherited_priority(self, pods: Iterable[PodView]) -> PriorityClass:
         """A gang has the lowest priority of its members, and preempts only if they all may."""
-        pods = reader.all(self.deps.cache.pods.views, self.key).values()
         found = {(pod.priority, pod.may_preempt) for pod in pods if is_active(pod)}
-        applicants = reader.all(self.deps.groups.applicants, self.key).values()
+        applicants = self.deps.groups.applicants.of(self.key).values()
         found |= {(each.priority.value, each.priority.may_preempt) for each in applicants}
         return PriorityClass(min(found, default=(0,))[0], all(may for _, may in found))
 

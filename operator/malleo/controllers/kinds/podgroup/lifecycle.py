@@ -76,8 +76,6 @@ class Gang:
             names = listed(pod.name for pod in lost)
             step.event("Replacing", f"the room of {names} was lost", warning=True)
             self.give_up(lost, self.members.granted)
-        elif any(pod.unschedulable and pod.owner for pod in self.members.placed):
-            step.poll()  # No event comes when another pod takes the capacity on a member's node.
 
     def enforce_timeout(self) -> None:
         status, step, placed = self._status, self._step, self.members.placed

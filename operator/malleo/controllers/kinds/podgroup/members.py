@@ -22,7 +22,7 @@ class Members:
         self, step: Step, key: WorkloadKey, status: GroupStatus, granted: Mapping[str, Allocation]
     ) -> None:
         """`granted` has the allocations of the applicants that are yet to create their pods."""
-        self.pods = dict(step.references.all(step.cache.pods.views, key))
+        self.pods = step.pods
         evicting = set(status.evicting)
         active = [p for p in self.pods.values() if is_active(p) and p.uid not in evicting]
         self.placed: list[PodView] = []

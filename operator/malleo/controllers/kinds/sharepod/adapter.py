@@ -106,7 +106,7 @@ class SharePodAdapter(JobAdapter):
         return Stage.ADMITTED if self.status.pod_uid else Stage.PENDING
 
     def observe(self, step: Step) -> None:
-        pods, status = step.references.all(step.cache.pods.views, self.key).values(), self.status
+        pods, status = step.pods.values(), self.status
         self._pod = next((pod for pod in pods if pod.owner == self._uid), None)
         self._allocation, self._must_evict = None, False
         for refusal in step.refusals:
@@ -145,8 +145,6 @@ class SharePodAdapter(JobAdapter):
     def resize(self, step: Step, workload: Workload) -> None:
         """A SharePod has one size. A pod that its node cannot take is evicted, and so replaced."""
         self._must_evict = bool(self._pod and step.has_lost_its_place(self._pod))
-        if self._pod and self._pod.unschedulable:
-            step.poll()  # No event comes when another pod takes the capacity on its node.
 
     def stop(self, step: Step, workload: Workload) -> None:
         self._must_evict = True
