@@ -1,127 +1,148 @@
-"""The planner alone, on a full cluster with a long line, at two sizes."""
+"""The planner alone, on a full, lived-in cluster with many pending workloads."""
 
 import gc
-import random
 import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
-from itertools import count
-from statistics import median, quantiles
+from dataclasses import dataclass, replace
+from statistics import fmean, median, quantiles
 
 from benchmarks.verdicts import Verdicts
 from malleo.controllers.operator import GC_THRESHOLD
-from malleo.scheduling.cycle.plan import plan
-from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo
-from malleo.scheduling.model.workload import Workload, WorkloadSpec
+from malleo.controllers.scheduler import SLICE_SECONDS
 from malleo.scheduling.policies.default import Default
-from malleo.scheduling.state.cluster import Node
-from malleo.scheduling.state.ledger import Ledger
+from tests.scheduling.lived_in import LivedIn, Size
 
 EVENTS = 2000
 EVENT_SECONDS = 0.05
-PODS_PER_NODE, WAITING_PER_NODE = 20, 2
-SIZES = (1, 2, 4, 8, 16, 32)
-GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Case:
+    size: Size
+    pending: int
+
+
+MAIN = Case(Size(nodes=5000, queues=200, templates=500), pending=10_000)
+TENTHS = {
+    "nodes": replace(MAIN, size=replace(MAIN.size, nodes=500)),
+    "Queues": replace(MAIN, size=replace(MAIN.size, queues=20)),
+    "templates": replace(MAIN, size=replace(MAIN.size, templates=50)),
+    "pending workloads": replace(MAIN, pending=1000),
+}
 
 
 @dataclass(frozen=True)
 class Figures:
     pods: int
-    load: float
+    pending: int
+    fill: float
     full_plan: float
-    median: float
-    p99: float
+    all_reasons: float
+    events: list[float]
+    longest_cycle: float
     memory: float
 
+    @property
+    def p99(self) -> float:
+        return quantiles(self.events, n=100)[-1]
 
-class Scene:
-    """Jobs have four shapes, six sizes and three priorities, and a third are elastic."""
 
-    def __init__(self, nodes: int) -> None:
-        self.ledger, self.policy, self.random = Ledger(), Default(), random.Random(0)
-        self.now, self.numbers = 0.0, count()
-        self.running: list[Workload] = []
-        self.again_at: float | None = None
-        room = {"cpu": 1500 * PODS_PER_NODE, "memory": 128 * GIB, "pods": 110}
-        for number in range(nodes):
-            self.ledger.set_node(Node(f"node-{number}", room))
+class Timed(LivedIn):
+    """Plans in slices, as the operator does. All times are CPU time."""
 
-    def submit(self) -> None:
-        pick, name = self.random.choice, f"job-{next(self.numbers)}"
-        requests = {"cpu": pick([1000, 2000]), "memory": pick([2, 4]) * GIB, "pods": 1}
-        size, elastic = pick(SIZES), pick([False, False, True])
-        demand = WorkloadSpec(
-            PodTemplateInfo(PodInfo("default", requests, {"job": name}, charges=requests)),
-            sizes=range(size, size * (1 + elastic) + 1),
-            priority=pick([0, 0, 0, 1, 2]),
-            elastic=elastic,
-            gap=60,
-            estimate=pick([None, self.random.uniform(60, 36000)]),
-        )
-        self.ledger.submit(Workload(name, name, self.now, demand))
+    longest_cycle = 0.0
 
-    def end_one(self) -> None:
-        job = self.running.pop(self.random.randrange(len(self.running)))
-        self.ledger.learn(job, self.now)
-        self.ledger.withdraw(job, None)
-
-    def plan(self) -> float:
-        """Carries out what is decided, and returns the seconds that deciding took."""
+    def cycle(self) -> float:
         began = time.process_time()
-        decided = plan(self.ledger, self.now, self.policy)
-        seconds, self.again_at = time.process_time() - began, decided.again_at
-        for job, before in decided.changed.items():
-            self.running += [job] * (not before)
-            for member in range(job.target, before):
-                self.ledger.release(job, member, None)
-            self.ledger.settle(job, self.now)
+        deadline = began + SLICE_SECONDS
+        self.last = self.planner.plan(self.now, lambda: time.process_time() > deadline)
+        seconds = time.process_time() - began
+        assert not self.last.faults
+        self.longest_cycle = max(self.longest_cycle, seconds)
+        self.carry_out(self.last)
+        return seconds
+
+    def decide(self) -> float:
+        """Until every decision is made. Reasons may be left."""
+        seconds, work = self.cycle(), self.planner.queues.work
+        while work.changed or work.capacity_freed:
+            seconds += self.cycle()
         return seconds
 
     def settle(self) -> float:
-        seconds = self.plan()
-        while self.ledger.needs_plan:
-            seconds += self.plan()
+        """Until there is nothing to do for now, the background work that is due included."""
+        seconds = 0.0
+        while self.planner.needs_plan or (self.last.again_at or self.now + 1) <= self.now:
+            seconds += self.cycle()
+        return seconds
+
+    def fill(self, pending: int) -> float:
+        """Jobs arrive a few hundred at a time, until that many are left waiting."""
+        seconds = 0.0
+        for _ in range(self.size.nodes):
+            self.add_stranger()
+        while (lacking := pending - len(self.planner.queues.pending)) > 0:
+            for _ in range(min(500, lacking + 10)):
+                self.add_job()
+            seconds += self.settle()
         return seconds
 
 
-def measure(nodes: int) -> Figures:
+def measure(case: Case) -> Figures:
     gc.set_threshold(GC_THRESHOLD)
-    before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
-    scene = Scene(nodes)
-    for _ in range(nodes * PODS_PER_NODE * len(SIZES) // sum(SIZES) + nodes * WAITING_PER_NODE):
-        scene.submit()
-    scene.settle()
-    load = time.process_time() - began
-    scene.now = 1000  # all gaps have ended, and all who wait are starving
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    scene = Timed(case.size, Default())
+    fill = scene.fill(case.pending)
+    scene.now = 1000  # every cooldown has ended, and every pending workload is starving
     scene.settle()
     gc.freeze()  # as the operator does once it has learned the cluster
-    scene.ledger.changed.update(scene.ledger.agenda.waiting)
-    scene.ledger.room_changed = True
-    full_plan, times = scene.plan(), []
+
+    scene.planner.queues.work.requeue(scene.planner.queues.pending)
+    scene.planner.queues.work.retry_all()
+    full_plan = scene.decide()
+    all_reasons, events = scene.settle(), []
+    kinds = scene.add_job, scene.add_stranger, scene.end_job, scene.end_stranger
     for number in range(EVENTS):
         scene.now += EVENT_SECONDS
-        (scene.submit if number % 2 else scene.end_one)()
-        times.append(scene.settle())
-    memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
-    p99 = quantiles(times, n=100)[-1]
-    return Figures(len(scene.ledger.cluster.seats), load, full_plan, median(times), p99, memory)
+        kinds[number % len(kinds)]()
+        events.append(scene.settle())
+    return Figures(
+        pods=len(scene.ledger.cluster.allocations),
+        pending=len(scene.planner.queues.pending),
+        fill=fill,
+        full_plan=full_plan,
+        all_reasons=all_reasons,
+        events=events,
+        longest_cycle=scene.longest_cycle,
+        memory=(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024,
+    )
+
+
+def show(name: str, f: Figures) -> None:
+    print(
+        f"{name}: {f.pods:,} pods, {f.pending:,} pending, {f.memory:.0f} MiB; filled in "
+        f"{f.fill:.1f} s; full plan {f.full_plan:.2f} s, all reasons {f.all_reasons:.1f} s; event "
+        f"mean {1000 * fmean(f.events):.1f} ms, median {1000 * median(f.events):.1f}, p99 "
+        f"{1000 * f.p99:.1f}; longest cycle {1000 * f.longest_cycle:.0f} ms",
+        flush=True,
+    )
 
 
 def main() -> int:
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        small, large = pool.map(measure, (500, 5000))
-    for nodes, f in ((500, small), (5000, large)):
-        print(
-            f"{nodes:,} nodes, {f.pods:,} pods: placed in {f.load:.1f} s, {f.memory:.0f} MiB; full "
-            f"plan {f.full_plan:.3f} s; event {1000 * f.median:.1f} ms, p99 {1000 * f.p99:.1f} ms"
-        )
+        whole, *tenths = pool.map(measure, [MAIN, *TENTHS.values()])
+    show("The main scene", whole)
+    for name, figures in zip(TENTHS, tenths, strict=True):
+        show(f"A tenth of the {name}", figures)
     verdicts = Verdicts()
-    verdicts.at_most("One event, p99 in ms", 1000 * large.p99, 20, ".1f")
-    verdicts.at_most("A full plan, in seconds", large.full_plan, 1, ".2f")
-    verdicts.at_most("Ten times the size: time to place all", large.load / small.load, 12, ".1f")
-    verdicts.at_most("Ten times the size: memory", large.memory / small.memory, 12, ".1f")
+    verdicts.at_most("One event, p99 in ms", 1000 * whole.p99, 20, ".1f")
+    verdicts.at_most("A full plan, in seconds", whole.full_plan, 1, ".2f")
+    verdicts.at_most("The longest cycle, in ms", 1000 * whole.longest_cycle, 250, ".0f")
+    for name, tenth in zip(TENTHS, tenths, strict=True):
+        growth = max(fmean(whole.events) / fmean(tenth.events), whole.full_plan / tenth.full_plan)
+        verdicts.at_most(f"Ten times the {name}: an event or a full plan", growth, 12, ".1f")
     return 1 if verdicts.missed else 0
 
 

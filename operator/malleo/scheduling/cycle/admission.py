@@ -1,12 +1,10 @@
 """Tries to get one workload all the pods that it lacks."""
 
-from collections.abc import Mapping
 from enum import Enum, auto
 
 from malleo.scheduling.cycle import backfill
 from malleo.scheduling.cycle.state import CycleState
 from malleo.scheduling.model.workload import Nomination, Placement, Workload
-from malleo.scheduling.placement.gang import PlacementFailure
 from malleo.scheduling.queueing.reservations import Reservation
 
 
@@ -51,8 +49,7 @@ def _on_free_capacity(cycle: CycleState, workload: Workload, size: int) -> Place
     placer, request = cycle.placer, workload.missing(size)
     if not placer.might_fit(workload, request, {}) or placer.is_over_quota(workload, request):
         return None
-    placement = placer.place(workload, request)
-    return None if isinstance(placement, PlacementFailure) else placement
+    return placer.place(workload, request)
 
 
 def _admit(
@@ -101,7 +98,7 @@ def _start_beside_nominations(cycle: CycleState, workload: Workload, size: int) 
         if not placer.fits(workload, request, first):
             return False
         placement = placer.place(workload, request, first)
-        if isinstance(placement, Mapping) and placer.still_fit(workload, placement, second):
+        if placement and placer.still_fit(workload, placement, second):
             cycle.grant(workload, placement, "it fits beside what is nominated for others")
             return True
     return False

@@ -20,8 +20,7 @@ def diagnose(
     cycle then admits it.
     """
     size, spec = workload.required_size, workload.spec
-    failure = cycle.placer.place(workload, workload.missing(size), explain=True)
-    if not isinstance(failure, PlacementFailure):
+    if (failure := cycle.placer.failure(workload, workload.missing(size))) is None:
         return _behind(reserved) if reserved else None
     never = None if workload.size or workload.allocations else _never_fits(cycle, workload)
     if (
@@ -45,10 +44,10 @@ def _never_fits(cycle: CycleState, workload: Workload) -> PendingReason | None:
     if spec.awaits_pods:
         spec = replace(spec, pod_sets=tuple(map(_without_pod_affinity, spec.pod_sets)))
     alone = Workload(workload.uid, workload.name, workload.submitted, spec)
-    if empty.fits(alone, spec.at_minimum, ()):
+    if empty.fits(alone, spec.at_minimum, ()) or not (
+        failure := empty.failure(alone, spec.at_minimum)
+    ):
         return None
-    failure = empty.place(alone, spec.at_minimum, explain=True)
-    assert isinstance(failure, PlacementFailure)
     message = f"even with the cluster empty, it {_numbers(workload, failure)}"
     return PendingReason(Reason.NEVER_FITS, message)
 
@@ -70,8 +69,8 @@ def _lacking(cycle: CycleState, workload: Workload, failure: PlacementFailure) -
             )
         rules = cycle.search.rules(workload, workload.required_size)
         rules.examine(FIRST_CANDIDATES)
-        preemptible = list(rules.preemptible())
         cooling = listed(other.name for other in rules.floors if other.cooldown_end > cycle.now)
+        preemptible = list(rules.preemptible()) if cooling or cycle.ledger.budgets else []
         budgets = listed(rules.budgets_against(preemptible))
         takeable = [*surplus(rules.floors), *allocations_of(preemptible)]
         if (cooling or budgets) and cycle.placer.fits(workload, request, takeable):

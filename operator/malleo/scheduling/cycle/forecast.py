@@ -8,7 +8,6 @@ from malleo.scheduling.cycle.state import CycleState
 from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.progress import UNKNOWN_SECONDS
 from malleo.scheduling.model.workload import Workload, nodes_of
-from malleo.scheduling.placement.gang import PlacementFailure
 from malleo.scheduling.preemption.bisection import first_count
 from malleo.scheduling.preemption.victims import allocations_of
 from malleo.scheduling.queueing.reservations import Reservation
@@ -34,14 +33,15 @@ def forecast(
         most *= 8
     shadow_time, gone = found
     request = workload.spec.at_minimum
+    if (placement := placer.place(workload, request, gone)) is None:
+        return None
+    nodes, scalable = nodes_of(placement), workload.spec.scalable
     with cluster.trial():
-        cluster.remove(gone)
-        placement = placer.place(workload, request)
-        assert not isinstance(placement, PlacementFailure)
+        cluster.remove(each for each in gone if each.node in nodes)
         cluster.add(placement.values())
-        nodes = [cluster.nodes[name] for name in nodes_of(placement)]
-        spare = {node.name: {r: cluster.free(node, r) for r in node.allocatable} for node in nodes}
-        slack = placer.free_count(workload.spec.scalable)
+        hosts = map(cluster.nodes.__getitem__, nodes)
+        spare = {node.name: {r: cluster.free(node, r) for r in node.allocatable} for node in hosts}
+        slack = placer.free_count(scalable, cluster.freed_by(gone))
     if placer.is_over_quota(workload, request):
         spare = {}
     return Reservation(workload, cycle.now, shadow_time, placement, gone, spare, slack)
@@ -54,12 +54,21 @@ def _soonest(
     releases = [*_preemptions(cycle, workload, most), *_endings(cycle, since, most)]
     releases.sort(key=itemgetter(0))
 
-    def gone(count: int) -> list[Allocation]:
-        return [a for _, each in releases[:count] for a in each if a.node not in closed]
+    def gone(start: int, end: int) -> list[Allocation]:
+        return [a for _, each in releases[start:end] for a in each if a.node not in closed]
 
-    request = workload.spec.at_minimum
-    count = first_count(len(releases), lambda n: cycle.placer.fits(workload, request, gone(n)))
-    return None if count is None else (releases[count - 1][0][0], gone(count))
+    failed = 0, cycle.placer.what_if(workload, workload.spec.at_minimum)
+
+    def fits_after(count: int) -> bool:
+        """Each trial builds on the largest one that has failed."""
+        nonlocal failed
+        what_if = failed[1].without(gone(failed[0], count))
+        if not (fits := what_if.fits()):
+            failed = count, what_if
+        return fits
+
+    count = first_count(len(releases), fits_after)
+    return None if count is None else (releases[count - 1][0][0], gone(0, count))
 
 
 def _preemptions(cycle: CycleState, workload: Workload, most: int) -> Iterator[_Release]:

@@ -34,10 +34,12 @@ def may_grow(cycle: CycleState, workload: Workload) -> bool:
 def capacity_for(cycle: CycleState, workload: Workload) -> int:
     """For how many more of the workload's pods there is capacity, or soon will be."""
     cycle.current, pod_set = workload, workload.spec.scalable
-    feasible = cycle.placer.index.feasible(pod_set.template)
     if cycle.ledger.leaving:
-        return feasible.total + sum(feasible.changes_with(cycle.search.leaving()).values())
-    total, one_more = feasible.total, [(pod_set, [PodId(pod_set.name, workload.size)])]
+        return cycle.placer.free_count(pod_set, cycle.search.leaving())
+    total, one_more = (
+        cycle.placer.free_count(pod_set),
+        [(pod_set, [PodId(pod_set.name, workload.size)])],
+    )
     return 0 if total and cycle.placer.is_over_quota(workload, one_more) else total
 
 

@@ -21,7 +21,7 @@ class HostPort:
         return (self.port, self.protocol) == (other.port, other.protocol) and not apart
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PodTerm:
     """A pod affinity or anti-affinity term."""
 
@@ -30,14 +30,24 @@ class PodTerm:
     namespaces: frozenset[str]
     namespace_selector: Selector | None = None
 
-    def covers(self, namespace: str, namespaces: Mapping[str, Labels]) -> bool:
-        return namespace in self.namespaces or (
-            self.namespace_selector is not None
-            and self.namespace_selector.matches(namespaces.get(namespace, {}))
-        )
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.topology_key, self.selector, self.namespaces, self.namespace_selector))
+
+    @cached_property
+    def labels(self) -> frozenset[str]:
+        """The pod labels that the term looks at."""
+        return frozenset(rule.key for rule in self.selector.requirements)
 
     def selects(self, pod: "PodInfo", namespaces: Mapping[str, Labels]) -> bool:
-        return self.covers(pod.namespace, namespaces) and self.selector.matches(pod.labels)
+        in_scope = pod.namespace in self.namespaces or (
+            self.namespace_selector is not None
+            and self.namespace_selector.matches(namespaces.get(pod.namespace, {}))
+        )
+        return in_scope and self.selector.matches(pod.labels)
 
 
 @dataclass(frozen=True, slots=True)

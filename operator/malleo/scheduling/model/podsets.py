@@ -53,7 +53,7 @@ class PodSet:
         """A node label under each of whose values the set's own anti-affinity allows one pod."""
         pods, index_label = self.pods or (self.template.pod,), self.template.index_label
         for term in self.template.pod.anti_affinity:
-            by_index = any(rule.key == index_label for rule in term.selector.requirements)
+            by_index = index_label in term.labels
             if (
                 not by_index
                 and not term.namespace_selector

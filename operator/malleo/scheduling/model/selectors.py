@@ -36,7 +36,10 @@ class Selector:
     requirements: tuple[Requirement, ...] = ()
 
     def matches(self, labels: Labels) -> bool:
-        return all(requirement.matches(labels) for requirement in self.requirements)
+        for requirement in self.requirements:  # noqa: SIM110, as this is three times as fast
+            if not requirement.matches(labels):
+                return False
+        return True
 
 
 EVERYTHING = Selector()

@@ -7,13 +7,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
-import numpy as np
-
 from malleo.scheduling.model.nodes import Allocation
-from malleo.scheduling.model.podsets import PodId, PodSet, Request, usage_of
-from malleo.scheduling.model.workload import Placement, Workload
+from malleo.scheduling.model.podsets import PodId, PodSet, Request
+from malleo.scheduling.model.workload import Placement, Workload, nodes_of
 from malleo.scheduling.placement.gang import Gang, PlacementFailure, depends_only_on_resources
 from malleo.scheduling.placement.node_index import NodeIndex, Score
+from malleo.scheduling.placement.what_if import WhatIf, is_over_quota, most_fitting, relevant
 from malleo.scheduling.state.cluster import Cluster, Freed
 
 _TERMS = attrgetter("info", "queue", "reclaimable")
@@ -24,16 +23,21 @@ class Placer:
         self.cluster = cluster
         self.index = NodeIndex(cluster, score)
 
+    def what_if(self, workload: Workload, request: Request) -> WhatIf:
+        return WhatIf(self.index, workload, request)
+
     def place(
-        self,
-        workload: Workload,
-        request: Request,
-        without: Iterable[Allocation] = (),
-        explain: bool = False,
-    ) -> Placement | PlacementFailure:
-        with self.cluster.trial():
-            self.cluster.remove(without)
-            return Gang(self.index, workload, explain).place(request)
+        self, workload: Workload, request: Request, without: Iterable[Allocation] = ()
+    ) -> Placement | None:
+        placement = self.what_if(workload, request).without(without).place()
+        return None if isinstance(placement, PlacementFailure) else placement
+
+    def failure(self, workload: Workload, request: Request) -> PlacementFailure | None:
+        placement = Gang(self.index, workload, explain=True).place(request)
+        return placement if isinstance(placement, PlacementFailure) else None
+
+    def fits(self, workload: Workload, request: Request, without: Iterable[Allocation]) -> bool:
+        return self.what_if(workload, request).fits_without(without)
 
     def place_as_many(
         self,
@@ -49,78 +53,24 @@ class Placer:
     def has_label(self, key: str) -> bool:
         return bool((self.index.table.label(key).codes > 0).any())
 
-    def free_count(self, pod_set: PodSet) -> int:
-        """For how many of the set's pods there are resources now."""
-        return self.index.feasible(pod_set.template).total
+    def free_count(self, pod_set: PodSet, freed: Freed | None = None) -> int:
+        """For how many of the set's pods there are resources, if `freed` is free too."""
+        feasible = self.index.feasible(pod_set.template)
+        return feasible.total + (sum(feasible.changes_with(freed).values()) if freed else 0)
 
     def might_fit(
         self, workload: Workload, request: Request, freed: Freed, caps: Freed | None = None
     ) -> bool:
         """A quick bound that takes each pod set by itself, and leaves out queues and quotas."""
         for pod_set, pods in request:
-            if self.most_fitting(workload, pod_set, freed, caps) < len(pods):
+            feasible = self.index.feasible(pod_set.template)
+            changes = feasible.changes_with(freed, caps) if freed or caps else {}
+            if most_fitting(self.index, workload, pod_set, changes) < len(pods):
                 return False
         return True
 
-    def most_fitting(
-        self, workload: Workload, pod_set: PodSet, freed: Freed, caps: Freed | None = None
-    ) -> int:
-        feasible, topology = self.index.feasible(pod_set.template), workload.spec.topology
-        changes = feasible.changes_with(freed, caps) if freed or caps else {}
-        confined = topology.key if topology and topology.required else None
-        if not confined and not pod_set.exclusive_key:
-            return feasible.total + sum(changes.values())
-        counts, table = feasible.counts.copy(), self.index.table
-        counts[list(changes)] += np.array(list(changes.values()), counts.dtype)
-        if pod_set.exclusive_key:
-            counts[(counts > 1) & (table.label(pod_set.exclusive_key).codes > 0)] = 1
-        if not confined:
-            return int(counts.sum())
-        # A workload with pods in several domains, as after a node was relabelled, may use them all.
-        by_domain = table.label(confined).totals(counts).values()
-        return sum(by_domain) if workload.allocations else max(by_domain, default=0)
-
-    def fits(self, workload: Workload, request: Request, without: Iterable[Allocation]) -> bool:
-        """Counts settle most cases, and only the rest are placed pod by pod."""
-        cluster, gone = self.cluster, list(without)
-        freed, spare = cluster.freed_by(gone), []
-        for pod_set, pods in request:
-            spare.append(self.most_fitting(workload, pod_set, freed) - len(pods))
-            if spare[-1] < 0:
-                return False
-        if self.is_over_quota(workload, request, gone):
-            return False
-        exact = not (cluster.gpus.shares and any(each.device for each in gone))
-        if exact and self._fits_in_any_order(workload, request, spare):
-            return True
-        return not isinstance(self.place(workload, request, gone), PlacementFailure)
-
-    def is_over_quota(
-        self, workload: Workload, request: Request, without: Sequence[Allocation] = ()
-    ) -> bool:
-        """Whether the queue, or a ResourceQuota for any one of the pod sets, would object."""
-        cluster, spec = self.cluster, workload.spec
-        if not cluster.is_bounded(spec.namespace, spec.queue):
-            return False
-        quota = cluster.quotas[spec.namespace]
-        kept = [(s, [pod for pod in pods if not spec.is_reclaimable(pod)]) for s, pods in request]
-
-        def objects() -> bool:
-            over = any(quota.objection(each.template.pod, len(pods)) for each, pods in request)
-            return over or bool(
-                cluster.queues.objection(spec.queue, usage_of(request), usage_of(kept))
-            )
-
-        if not objects():
-            return False
-        with cluster.trial():
-            cluster.remove(
-                each
-                for each in without
-                if each.queue == spec.queue
-                or (quota.quotas and each.info.namespace == spec.namespace)
-            )
-            return not without or objects()
+    def is_over_quota(self, workload: Workload, request: Request) -> bool:
+        return is_over_quota(self.cluster, workload, request)
 
     def within_quota(self, workload: Workload, pods: Iterable[PodId]) -> list[PodId]:
         """The first of the pods that queues and quotas would allow, if there were nodes."""
@@ -141,26 +91,11 @@ class Placer:
         if not {pod.set for pod in placement} <= workload.spec.sets.keys():
             return False
         with self.cluster.trial():
-            self.cluster.remove(without)
+            self.cluster.remove(relevant(self.cluster, workload, without, nodes_of(placement)))
             return all(
                 self._take_again(workload, pod_set, {pod: placement[pod] for pod in pods})
                 for pod_set, pods in workload.spec.by_set(placement)
             )
-
-    def _fits_in_any_order(self, workload: Workload, request: Request, spare: list[int]) -> bool:
-        """True if each set has places to spare for all that the other sets could displace."""
-        if len(request) > 1 and self.cluster.quotas[workload.spec.namespace].quotas:
-            return False
-        for (pod_set, _), places in zip(request, spare, strict=True):
-            if not depends_only_on_resources(self.index, workload, pod_set):
-                return False
-            for other, pods in request:
-                if other is not pod_set:
-                    theirs, own = other.template.pod.requests, pod_set.template.pod.requests
-                    places -= len(pods) * max(-(-theirs.get(r, 0) // n) for r, n in own.items())
-            if places < 0:
-                return False
-        return True
 
     def _take_again(self, workload: Workload, pod_set: PodSet, old: Placement) -> bool:
         if pod_set.pods and any(pod.number >= len(pod_set.pods) for pod in old):

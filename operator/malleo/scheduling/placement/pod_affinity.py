@@ -4,11 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from malleo.scheduling.model.nodes import Node
+from malleo.scheduling.model.nodes import AllocationState, Node
 from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo, PodTerm, Spread
 from malleo.scheduling.model.podsets import PodSet
 from malleo.scheduling.placement.node_table import Mask, NodeTable
-from malleo.scheduling.placement.pod_index import Counting, PodIndex, Query
+from malleo.scheduling.placement.pod_index import PodIndex, Query
+
+_NOT_THERE = (AllocationState.NOMINATED,)
+"""A nominated pod keeps others away, but is not yet there to be joined."""
+_NOT_ALIVE = (AllocationState.NOMINATED, AllocationState.TERMINATING)
 
 
 class PodAffinity:
@@ -47,7 +51,7 @@ class PodAffinity:
         return self._table.label(term.topology_key).sharing_a_value_with(rows)
 
     def _attracted(self, terms: tuple[PodTerm, ...], pod: PodInfo) -> Mask:
-        masks = [self.near(term, Query(terms, Counting.EXISTING)) for term in terms]
+        masks = [self.near(term, Query(terms, _NOT_THERE)) for term in terms]
         namespaces = self._table.cluster.namespaces
         # The first of a group of pods that attract each other may go anywhere.
         if not np.any(masks) and all(term.selects(pod, namespaces) for term in terms):
@@ -63,7 +67,7 @@ class PodAffinity:
         )
         on_node = np.zeros(len(table.nodes), np.int64)
         if rule.selector.requirements:  # kube-scheduler counts no pod for an empty selector
-            found = self._pods.where(Query((rule.as_term(pod.namespace),), Counting.ALIVE))
+            found = self._pods.where(Query((rule.as_term(pod.namespace),), _NOT_ALIVE))
             on_node[table.rows_of(found)] = [n for name, n in found.items() if name in table.rows]
         codes = label.codes[takes_part]
         in_domain = np.bincount(codes, on_node[takes_part], len(label.values))

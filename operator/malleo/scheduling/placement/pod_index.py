@@ -5,8 +5,8 @@ terms. Nothing is indexed until a term asks for it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from enum import Enum
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import product
 from typing import Generic, NamedTuple, TypeVar
 
 from malleo.scheduling.model.nodes import Allocation, AllocationState
@@ -22,20 +22,11 @@ Item = TypeVar("Item")
 NodeCounts = Counter[str | None]
 
 
-class Counting(Enum):
-    """The value is the states that do not count."""
-
-    ALL = ()
-    EXISTING = (AllocationState.NOMINATED,)
-    """A nominated pod keeps others away, but is not yet there to be joined."""
-    ALIVE = (AllocationState.NOMINATED, AllocationState.TERMINATING)
-
-
 class Query(NamedTuple):
-    """The pods that all the terms select."""
+    """The pods that all the terms select, except those in certain states."""
 
     terms: tuple[PodTerm, ...]
-    counting: Counting = Counting.ALL
+    except_in: tuple[AllocationState, ...] = ()
 
 
 def _anchor(term: PodTerm) -> Requirement | None:
@@ -48,35 +39,40 @@ class TermIndex(Generic[Item]):
     """Items that each belong to a term, by what a pod must have for that term to select it."""
 
     def __init__(self) -> None:
-        self._buckets: dict[Hashable, set[Item]] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._buckets)
+        self._scopes: dict[str | None, dict[Hashable, set[Item]]] = {}
+        """By namespace, or None for any. Then by a label, a label's key, or None for any pod."""
 
     def add(self, term: PodTerm, item: Item) -> None:
-        for key in self._keys(term):
-            self._buckets.setdefault(key, set()).add(item)
+        for scope, label in self._keys(term):
+            self._scopes.setdefault(scope, {}).setdefault(label, set()).add(item)
 
     def remove(self, term: PodTerm, item: Item) -> None:
-        for key in self._keys(term):
-            self._buckets[key].remove(item)
-            if not self._buckets[key]:
-                del self._buckets[key]
+        for scope, label in self._keys(term):
+            buckets = self._scopes[scope]
+            buckets[label].remove(item)
+            if not buckets[label]:
+                del buckets[label]
+            if not buckets:
+                del self._scopes[scope]
 
-    def possibly_selecting(self, pod: PodInfo) -> Iterator[Item]:
+    def possibly_selecting(self, pod: PodInfo) -> list[Item]:
+        found: list[Item] = []
         for scope in (pod.namespace, None):
-            for label in (None, *pod.labels, *pod.labels.items()):
-                yield from self._buckets.get((scope, label), ())
+            if buckets := self._scopes.get(scope):
+                for label in buckets.keys() & (None, *pod.labels, *pod.labels.items()):
+                    found += buckets[label]
+        return found
 
     @staticmethod
-    def _keys(term: PodTerm) -> Iterator[Hashable]:
-        anchor, scopes = _anchor(term), [None] if term.namespace_selector else term.namespaces
+    def _keys(term: PodTerm) -> Iterator[tuple[str | None, Hashable]]:
+        anchor = _anchor(term)
+        scopes: Collection[str | None] = [None] if term.namespace_selector else term.namespaces
         labels: Sequence[Hashable] = [anchor and anchor.key]
         if anchor and anchor.operator == "In":
             labels = [(anchor.key, value) for value in anchor.values]
         if len(scopes) * len(labels) > 64:  # the product of two long lists would fill the memory
             scopes, labels = [None], [anchor and anchor.key]
-        return ((scope, label) for scope in scopes for label in labels)
+        return product(scopes, labels)
 
 
 class PodIndex:
@@ -115,7 +111,7 @@ class PodIndex:
 
     def repelling(self, pod: PodInfo) -> list[tuple[PodTerm, NodeCounts]]:
         """The anti-affinity terms of other pods that select this one, and where those pods are."""
-        terms = self._terms.possibly_selecting(pod) if self._terms else ()
+        terms = self._terms.possibly_selecting(pod)
         namespaces = self._cluster.namespaces
         return [(t, self._anti_affinities[t]) for t in terms if t.selects(pod, namespaces)]
 
@@ -134,7 +130,7 @@ class PodIndex:
         return (each for value in values for each in by_value.get(value, ()))
 
     def _meets(self, allocation: Allocation, query: Query) -> bool:
-        return allocation.state not in query.counting.value and all(
+        return allocation.state not in query.except_in and all(
             term.selects(allocation.info, self._cluster.namespaces) for term in query.terms
         )
 
@@ -152,20 +148,20 @@ class PodIndex:
                 (set.update if times > 0 else set.difference_update)(by_value[value], batch)
                 if not by_value[value]:
                     del by_value[value]
-        for query in self._queries.possibly_selecting(pod) if self._results else ():
+        for query in self._queries.possibly_selecting(pod):
             if self._meets(first, query):
                 _add(self._results[query], first.node, times)
         for term in pod.anti_affinity:
             if (counts := self._anti_affinities.get(term)) is None:
                 counts = self._anti_affinities[term] = Counter()
                 self._terms.add(term, term)
-                self._term_labels.update(rule.key for rule in term.selector.requirements)
+                self._term_labels.update(term.labels)
             _add(counts, first.node, times)
             if not counts:
                 del self._anti_affinities[term]
                 self._terms.remove(term, term)
-                for rule in term.selector.requirements:
-                    _add(self._term_labels, rule.key, -1)
+                for label in term.labels:
+                    _add(self._term_labels, label, -1)
 
     def _namespace_changed(self, _: NamespaceChanged) -> None:
         for query in [q for q in self._results if any(t.namespace_selector for t in q.terms)]:

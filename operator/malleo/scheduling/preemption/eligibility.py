@@ -4,15 +4,17 @@ Within its own queue, a preemptor's minimum shrinks equal and lower priorities a
 ones, and the policy says what it may take beyond that. `fairshare.reclaim` rules on other queues.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
 from malleo.scheduling.fairshare.reclaim import Reclaimer
-from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.nodes import Allocation, batches_of
 from malleo.scheduling.model.podsets import usage_of
 from malleo.scheduling.model.resources import Amounts, as_queue_usage, plus
 from malleo.scheduling.model.workload import Workload
+from malleo.scheduling.preemption.bisection import last_working
 from malleo.scheduling.queueing.pending import SchedulingQueues
 from malleo.scheduling.state.ledger import Ledger
 
@@ -89,14 +91,21 @@ class VictimRules:
             least = self._floor_in_queue(victim)
             return theirs.size_above(least - 1) if least <= theirs.maximum else size
         queue, lead = self._tree[theirs.queue].queue, self._spec.priority - theirs.priority
-        usage = as_queue_usage(theirs.scalable.template.pod.requests)
-        while smaller := theirs.size_within(size - 1):
-            before = self._left_to(theirs.queue)
-            after = plus(before, usage, smaller - size)
-            if not self._reclaimer.may_shrink(queue, lead, before, after):
-                break
-            self._left[theirs.queue], size = after, smaller
-        return size
+        usage, left = (
+            as_queue_usage(theirs.scalable.template.pod.requests),
+            self._left_to(queue.name),
+        )
+
+        def may_shrink_to(smaller: int) -> bool:
+            larger = size if smaller == sizes[1] else theirs.size_above(smaller)
+            before, after = (plus(left, usage, each - size) for each in (larger, smaller))
+            return self._reclaimer.may_shrink(queue, lead, before, after)
+
+        # The further a queue is shrunk, the less ground there is to shrink it more.
+        sizes = [size, *reversed(theirs.sizes[: bisect_left(theirs.sizes, size)])]
+        floor = sizes[-1] if may_shrink_to(sizes[-1]) else last_working(sizes[:-1], may_shrink_to)
+        self._left[queue.name] = plus(left, usage, floor - size)
+        return floor
 
     def _has_grounds(self, victims: Sequence[Workload]) -> bool:
         left: dict[str, Amounts] = {}
@@ -106,11 +115,14 @@ class VictimRules:
                 if lead <= 0 or self._size > self._spec.minimum:
                     return False
                 continue
+            queue = self._tree[name].queue
             after = before = left.get(name) or self._left_to(name)
-            shrunk = set(victim.allocations_above(self.floors.get(victim, victim.size)))
-            for each in self._staying(a for a in victim.allocations.values() if a not in shrunk):
-                after = plus(after, as_queue_usage(each.info.requests), -1)
-            if not self._reclaimer.may_evict(self._tree[name].queue, lead, before, after):
+            if queue.guarantee:  # else the usage does not matter
+                shrunk = set(victim.allocations_above(self.floors.get(victim, victim.size)))
+                rest = (each for each in victim.allocations.values() if each not in shrunk)
+                for batch in batches_of(self._staying(rest)):
+                    after = plus(after, as_queue_usage(batch[0].info.requests), -len(batch))
+            if not self._reclaimer.may_evict(queue, lead, before, after):
                 return False
             left[name] = after
         return True

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from malleo.scheduling.model.workload import Placement, Workload
-from malleo.scheduling.placement.gang import PlacementFailure
 from malleo.scheduling.placement.placer import Placer
 from malleo.scheduling.policies.interface import Policy
 from malleo.scheduling.preemption.bisection import last_working
@@ -98,12 +97,12 @@ class Search:
         searches: dict[int, VictimSearch] = {}
 
         def is_possible(size: int) -> bool:
-            fits = partial(self._placer.fits, workload, workload.missing(size))
-            if fits(()):
+            if (what_if := self._placer.what_if(workload, workload.missing(size))).fits():
                 return True
             if preempt:
-                rules = self.rules(workload, size)
-                searches[size] = VictimSearch(self._cluster, rules, fits, self.may_shrink_now)
+                searches[size] = VictimSearch(
+                    what_if, self.rules(workload, size), self.may_shrink_now
+                )
             return preempt and searches[size].is_possible()
 
         with self._cluster.trial():
@@ -114,8 +113,7 @@ class Search:
             size = last_working(sizes, is_possible)
             victims = searches[size].choose() if size in searches else Victims()
             placement = self._placer.place(workload, workload.missing(size), victims.freed)
-            assert not isinstance(placement, PlacementFailure)
-            return Proposal(size, placement, victims)
+            return Proposal(size, placement, victims) if placement else None
 
     def _within_reach(self, level: float) -> Freed:
         """What is leaving, and what could be taken from workloads of at most that priority."""

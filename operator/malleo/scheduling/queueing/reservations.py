@@ -54,9 +54,8 @@ class Reservation:
         if not (self.spare and (by_devices or by_pods)) and not self.shares_quota(cluster, other):
             return True
         with cluster.trial():
-            cluster.remove([*self.gone, *freed])
             cluster.add(taken.values())
-            return placer.still_fit(self.workload, self.placement, ())
+            return placer.still_fit(self.workload, self.placement, [*self.gone, *freed])
 
     def holds(self, cluster: Cluster) -> Iterator[Allocation]:
         """Allocations that stand for the free capacity which the workload will need."""

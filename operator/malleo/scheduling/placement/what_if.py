@@ -1,0 +1,215 @@
+"""Whether and where a request would fit if certain allocations were gone.
+
+Removing thousands of allocations for a trial is slow, so counts of pods per node settle most
+questions. For the rest, only the allocations that can matter are removed.
+"""
+
+import heapq
+from collections.abc import Container, Iterable, Mapping
+from itertools import chain, filterfalse
+
+import numpy as np
+
+from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.podsets import PodSet, Request, usage_of
+from malleo.scheduling.model.resources import Amounts, plus
+from malleo.scheduling.model.workload import Placement, Workload
+from malleo.scheduling.placement.gang import Gang, PlacementFailure, depends_only_on_resources
+from malleo.scheduling.placement.node_index import NodeIndex
+from malleo.scheduling.placement.node_table import Integers
+from malleo.scheduling.state.cluster import Cluster, Freed
+
+FEW_NODES = 32
+"""If more nodes than this would change, placement is first tried on the most promising ones."""
+
+
+class WhatIf:
+    """Valid for as long as the cluster stays as it is."""
+
+    def __init__(self, index: NodeIndex, workload: Workload, request: Request) -> None:
+        self._index, self._cluster = index, index.cluster
+        self._workload, self._request = workload, request
+        self._gone: dict[Allocation, None] = {}
+        self._freed: Freed = {}
+        self._changes: list[dict[int, int]] = [{}] * len(request)
+        """For each pod set, how the nodes' counts would change."""
+
+    def without(self, allocations: Iterable[Allocation]) -> "WhatIf":
+        """Adds to the allocations that are gone. It costs by those that are added."""
+        if not (more := dict.fromkeys(filterfalse(self._gone.__contains__, allocations))):
+            return self
+        freed = self._cluster.freed_by(more)
+        if self._freed:
+            freed = {node: plus(self._freed.get(node, {}), n) for node, n in freed.items()}
+        other = WhatIf(self._index, self._workload, self._request)
+        other._gone, other._freed = self._gone | more, {**self._freed, **freed}
+        other._changes = [
+            old | self._index.feasible(pod_set.template).changes_with(freed)
+            for old, (pod_set, _) in zip(self._changes, self._request, strict=True)
+        ]
+        return other
+
+    def fits_without(self, allocations: Iterable[Allocation]) -> bool:
+        return self.without(allocations).fits()
+
+    def fits(self) -> bool:
+        spare = []
+        for (pod_set, pods), changes in zip(self._request, self._changes, strict=True):
+            spare.append(most_fitting(self._index, self._workload, pod_set, changes) - len(pods))
+            if spare[-1] < 0:
+                return False
+        if is_over_quota(self._cluster, self._workload, self._request, self._gone):
+            return False
+        return self._surely_fits(spare) or not isinstance(self.place(), PlacementFailure)
+
+    def place(self) -> Placement | PlacementFailure:
+        if len(self._freed) > FEW_NODES:
+            placement = self._place(
+                relevant(self._cluster, self._workload, self._gone, self._best_nodes())
+            )
+            if not isinstance(placement, PlacementFailure):
+                return placement
+            usable = {
+                node.name
+                for c in self._changes
+                for row in c
+                if (node := self._index.table.nodes[row])
+            }
+            usable.update(
+                each.node for each in self._gone if each.node and (each.device or each.info.ports)
+            )
+            return self._place(relevant(self._cluster, self._workload, self._gone, usable))
+        return self._place(self._gone)
+
+    def useful(self, candidates: Mapping[Workload, list[Allocation]]) -> list[Workload]:
+        """Some of the candidates that are enough, given that all of their allocations are."""
+        everything = self.without(chain.from_iterable(candidates.values()))
+        nodes = everything._best_nodes()
+        needed = set(relevant(self._cluster, self._workload, everything._gone, nodes))
+        chosen = [each for each, own in candidates.items() if not needed.isdisjoint(own)]
+        enough = self.fits_without(chain.from_iterable(map(candidates.__getitem__, chosen)))
+        return chosen if enough else list(candidates)
+
+    def _place(self, gone: Iterable[Allocation]) -> Placement | PlacementFailure:
+        with self._cluster.trial():
+            self._cluster.remove(gone)
+            return Gang(self._index, self._workload).place(self._request)
+
+    def _surely_fits(self, spare: list[int]) -> bool:
+        """True if each set has places to spare for all that the other sets could displace."""
+        cluster, request = self._cluster, self._request
+        if len(request) > 1 and cluster.quotas[self._workload.spec.namespace].quotas:
+            return False
+        rivals = [(pod_set.template.pod.requests, len(pods)) for pod_set, pods in request]
+        if cluster.gpus.shares:  # what pods with devices free is only an upper bound
+            with_devices = (each.info.device_kind for each in self._gone if each.device)
+            rivals += ((cluster.allocators[kind].overhead, 1) for kind in with_devices)
+        for position, (pod_set, _) in enumerate(request):
+            others = rivals[:position] + rivals[position + 1 :]
+            displaced = sum(count * _most_displaced(pod_set, each) for each, count in others)
+            if spare[position] < displaced:
+                return False
+        return all(depends_only_on_resources(self._index, self._workload, s) for s, _ in request)
+
+    def _best_nodes(self) -> set[str]:
+        """For each set, the nodes that would take the most of its pods, in one domain if need be."""
+        table, topology, rows = self._index.table, self._workload.spec.topology, list[int]()
+        for (pod_set, pods), changes in zip(self._request[::-1], self._changes[::-1], strict=True):
+            counts = _counts(self._index, pod_set, changes)
+            if topology and topology.required and not rows:
+                label = table.label(topology.key)
+                by_domain = label.totals(counts * (label.codes > 0))
+                counts = counts * label.having(heapq.nlargest(1, by_domain, by_domain.__getitem__))
+            best = heapq.nlargest(2 * len(pods), sorted(changes), counts.item)
+            enough = np.searchsorted(np.cumsum(counts[best]), 2 * len(pods))
+            rows += best[: enough + 2]
+        return {node.name for row in rows if (node := table.nodes[row])}
+
+
+def most_fitting(
+    index: NodeIndex, workload: Workload, pod_set: PodSet, changes: dict[int, int]
+) -> int:
+    """An upper bound on the set's pods, after those changes to the nodes' counts."""
+    topology = workload.spec.topology
+    confined = topology.key if topology and topology.required else None
+    if not confined and not pod_set.exclusive_key:
+        return index.feasible(pod_set.template).total + sum(changes.values())
+    counts = _counts(index, pod_set, changes)
+    # A workload with pods in several domains, as after a node was relabelled, may use them all.
+    if not confined or workload.allocations:
+        return int(counts.sum())
+    return int(np.bincount(index.table.label(confined).codes + 1, counts)[2:].max(initial=0))
+
+
+def is_over_quota(
+    cluster: Cluster, workload: Workload, request: Request, gone: Iterable[Allocation] = ()
+) -> bool:
+    """Whether the queue, or a ResourceQuota for any one of the pod sets, would object."""
+    spec = workload.spec
+    if not cluster.is_bounded(spec.namespace, spec.queue):
+        return False
+    quota = cluster.quotas[spec.namespace]
+    if request is spec.at_minimum:
+        usage, kept = spec.minimum_usage, {} if spec.preemptible else spec.minimum_usage
+    else:
+        usage = usage_of(request)
+        kept = usage_of(
+            [(s, [p for p in pods if not spec.is_reclaimable(p)]) for s, pods in request]
+        )
+
+    def objects() -> bool:
+        over = quota.quotas and any(quota.objection(s.template.pod, len(p)) for s, p in request)
+        return bool(over or cluster.queues.objection(spec.queue, usage, kept))
+
+    if not objects():
+        return False
+    if not (charged := [each for each in gone if _shares_quota(cluster, workload, each)]):
+        return True
+    with cluster.trial():
+        cluster.remove(charged)
+        return objects()
+
+
+def relevant(
+    cluster: Cluster, workload: Workload, gone: Iterable[Allocation], nodes: Container[str | None]
+) -> list[Allocation]:
+    """Those of the allocations whose going can matter for the workload's pods on those nodes."""
+    templates = [pod_set.template for pod_set in workload.spec.sets.values()]
+    pods = [pod for each in workload.spec.sets.values() for pod in each.pods or [each.template.pod]]
+    index_labels = {template.index_label for template in templates}
+    terms = [term for t in templates for term in (*t.pod.anti_affinity, *t.awaited_terms)]
+    bounded = cluster.is_bounded(workload.spec.namespace, workload.spec.queue)
+    return [
+        each
+        for each in gone
+        if each.node in nodes
+        or (bounded and _shares_quota(cluster, workload, each))
+        or (each.info.share and each.info.share.affinity)
+        or (terms and any(term.selects(each.info, cluster.namespaces) for term in terms))
+        or (
+            each.info.anti_affinity
+            and any(
+                term.selects(pod, cluster.namespaces) or not term.labels.isdisjoint(index_labels)
+                for term in each.info.anti_affinity
+                for pod in pods
+            )
+        )
+    ]
+
+
+def _shares_quota(cluster: Cluster, workload: Workload, allocation: Allocation) -> bool:
+    namespace = workload.spec.namespace
+    in_quota = allocation.info.namespace == namespace and bool(cluster.quotas[namespace].quotas)
+    return in_quota or allocation.queue == workload.spec.queue
+
+
+def _counts(index: NodeIndex, pod_set: PodSet, changes: dict[int, int]) -> Integers:
+    counts = index.feasible(pod_set.template).counts.copy()
+    counts[list(changes)] += np.array(list(changes.values()), counts.dtype)
+    if pod_set.exclusive_key:
+        counts[(counts > 1) & (index.table.label(pod_set.exclusive_key).codes > 0)] = 1
+    return counts
+
+
+def _most_displaced(pod_set: PodSet, requests: Amounts) -> int:
+    return max(-(-requests.get(r, 0) // n) for r, n in pod_set.template.pod.requests.items())
