@@ -22,7 +22,7 @@ def diagnose(
     size, spec = workload.required_size, workload.spec
     if (failure := cycle.placer.failure(workload, workload.missing(size))) is None:
         return _behind(reserved) if reserved else None
-    never = None if workload.size or workload.allocations else _never_fits(cycle, workload)
+    never = None if workload.size else _never_fits(cycle, workload)
     if (
         reserved
         and not never
