@@ -6,7 +6,7 @@ Every gang has a template of its own, for every contender. Malleo's gangs are sp
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from itertools import count
 from statistics import median
@@ -14,6 +14,7 @@ from statistics import median
 from benchmarks.cluster.rig import Rig, cpu_seconds, for_each, spread, timed
 from benchmarks.verdicts import Verdicts
 from malleo.api.objects import Json
+from malleo.kube.client import ApiError
 from malleo.kube.resources import ELASTIC_JOBS, PODS, SERVICES
 from malleo.kube.watch import Watch
 from tests.api_server import eventually
@@ -88,7 +89,8 @@ async def track(rig: Rig) -> AsyncIterator[tuple[Stage, Tally]]:
     async def emptied() -> bool:
         for resource in (JOBS, ELASTIC_JOBS, PODS, SERVICES):
             options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
-            await rig.kube.request("DELETE", resource.path(stage.name), options)
+            with suppress(ApiError):  # On a busy machine, so many deletions outlast the request.
+                await rig.kube.request("DELETE", resource.path(stage.name), options)
         return not await stage.list(PODS, limit="1")
 
     await eventually(emptied, "end of the pods", 120)

@@ -250,7 +250,7 @@ class WorkloadReconciler(Reconciler):
             step.set_timer(step.status.retry_time)
             step.set_timer(self._templates.retry_at)
         if any(pod.unschedulable and pod.owner for pod in step.pods.values()):
-            step.poll()  # No event comes when another pod takes the capacity on a pinned pod's node.
+            step.poll()  # No event comes when another pod takes the capacity of a pinned pod.
         need_nodes: list[PodId] = []
         if workload and isinstance(adapter.spec, GangSpec):
             provision = adapter.spec.provision

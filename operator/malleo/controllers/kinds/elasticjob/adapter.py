@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import orjson
 
@@ -28,6 +28,7 @@ from malleo.controllers.pods.writer import NewPod
 from malleo.kube.resources import ELASTIC_JOBS
 from malleo.runtimes.catalog import RUNTIMES
 from malleo.runtimes.job import LAUNCHER, WORKERS, Job, mark_run, split_pod_name, stem_of
+from malleo.runtimes.rescaler import Rescaler
 from malleo.runtimes.runtime import Runtime
 from malleo.scheduling.model.pods import PodTemplateInfo
 from malleo.scheduling.model.podsets import PodId, PodSet, WorkloadSpec
@@ -56,8 +57,6 @@ class ElasticJobAdapter(JobAdapter):
     def __init__(self, deps: Dependencies, key: WorkloadKey, obj: Json) -> None:
         super().__init__(deps, key, obj)
         self.status = JobStatus.read(obj)
-        self.update(obj)
-        self._rescaler = self._runtime.rescaler(deps.http)
         self._children = Children(deps)
 
     @classmethod
@@ -91,6 +90,10 @@ class ElasticJobAdapter(JobAdapter):
             )
             for name, role in runtime.job.roles.items()
         }
+
+    @cached_property
+    def _rescaler(self) -> Rescaler:
+        return self._runtime.rescaler(self.deps.http)
 
     @property
     def priority_class_name(self) -> str | None:
