@@ -116,7 +116,7 @@ def _keep_collections_short() -> None:
         elif info["generation"] == 2 and time.thread_time() > began + LONGEST_COLLECTION_SECONDS:
             gc.freeze()
 
-    gc.set_threshold(GC_THRESHOLD, 2, 2)
+    gc.set_threshold(GC_THRESHOLD, 1, 1)
     gc.callbacks.append(time_collection)
 
 

@@ -117,7 +117,7 @@ class Overview:
         totals = {
             name: {
                 "requested": sum(requests[name] for requests in pods),
-                "allocatable": sum(room[name] for room in nodes.values()),
+                "allocatable": sum(each[name] for each in nodes.values()),
             }
             for name in RESOURCES
         }

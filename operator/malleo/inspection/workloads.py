@@ -44,7 +44,7 @@ class Summary:
 
     @property
     def place(self) -> tuple[object, ...]:
-        """In line. One without a rank is not asking for room."""
+        """The place in line. A workload without a rank is not asking for capacity."""
         return self.rank is None, -self.priority, not self.reserved, self.rank or [], self.created
 
 

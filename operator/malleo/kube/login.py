@@ -59,7 +59,7 @@ class Login:
                 return cls(await config.load_kube_config(paths, context, found), found)
             config.load_incluster_config(client_configuration=found)
             return cls(None, found)
-        except Exception as error:  # a malformed kubeconfig can raise anything
+        except Exception as error:  # A malformed kubeconfig can raise anything.
             message = f"found no cluster in {paths} or around this process: {_one_line(error)}"
             raise ApiError(0, message) from error
 
@@ -82,10 +82,10 @@ class Login:
             if self._loader is None:
                 config.load_incluster_config(client_configuration=found)
             else:
-                vars(self._loader).pop("exec_plugin_expiry", None)  # or it would keep its token
+                vars(self._loader).pop("exec_plugin_expiry", None)  # Else it keeps the old token.
                 await asyncio.wait_for(self._loader.load_and_set(found), PLUGIN_SECONDS)
             self._credentials = self._read(found)
-        except Exception as error:  # a plug-in's output can be as malformed as a kubeconfig
+        except Exception as error:  # A plug-in's output can be as malformed as a kubeconfig.
             raise ApiError(401, f"cannot renew the credentials: {_one_line(error)}") from error
 
     def _read(self, found: client.Configuration) -> Credentials:

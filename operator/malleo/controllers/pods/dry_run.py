@@ -70,6 +70,8 @@ class DryRuns:
             self._shared.popitem(last=False)
         if key not in self._shared:
             task = asyncio.create_task(self._run(key, template, namespace, limit_ranges))
+            # asyncio would log the error of a dry run whose workloads are all gone by its end.
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
             self._shared[key] = now, task
         return self._shared[key][1]
 

@@ -48,6 +48,7 @@ class SharePodAdapter(JobAdapter):
         super().__init__(deps, key, obj)
         self.status = ShareStatus.read(obj)
         self._uid: str = obj["metadata"]["uid"]
+        self._group: WorkloadKey | None = None
         self._pod: PodView | None = None
         self._disrupted_uid: str | None = None
         # One pass decides on these, and then acts on them.
@@ -80,7 +81,9 @@ class SharePodAdapter(JobAdapter):
 
     def update(self, obj: Json) -> None:
         self.spec, self.user = ShareSpec.model_validate(obj["spec"]), user_of(obj)
-        self._group = self.group_of(obj)
+        if self._group != self.group_of(obj):
+            self.release()  # What the former group has decided no longer counts.
+            self._group = self.group_of(obj)
         group, installation = (
             self._group.name if self._group else None,
             self.deps.options.installation,
