@@ -41,6 +41,7 @@ class Figures:
     full_plan: float
     all_reasons: float
     events: list[float]
+    timers: list[float]
     longest_cycle: float
     memory: float
 
@@ -52,7 +53,10 @@ class Figures:
 class Timed(LivedIn):
     """Plans in slices, as the operator does. All times are CPU time."""
 
-    longest_cycle = 0.0
+    def __init__(self, size: Size) -> None:
+        super().__init__(size, Default())
+        self.longest_cycle = 0.0
+        self.timers: list[float] = []
 
     def cycle(self) -> float:
         began = time.process_time()
@@ -67,16 +71,24 @@ class Timed(LivedIn):
     def decide(self) -> float:
         """Until every decision is made. Reasons may be left."""
         seconds, work = self.cycle(), self.planner.queues.work
-        while work.changed or work.capacity_freed:
+        while work.changed or work.capacity_freed or work.usage_rose:
             seconds += self.cycle()
         return seconds
 
     def settle(self) -> float:
-        """Until there is nothing to do for now, the background work that is due included."""
+        """Until every decision is made, and every new workload has its reason."""
         seconds = 0.0
-        while self.planner.needs_plan or (self.last.again_at or self.now + 1) <= self.now:
+        while self.planner.needs_plan:
             seconds += self.cycle()
         return seconds
+
+    def wait(self, seconds: float) -> None:
+        """Lets time pass, with the cycles that the planner has asked for meanwhile."""
+        end = self.now + seconds
+        while (due := self.last.again_at) is not None and due <= end:
+            self.now = max(self.now, due)
+            self.timers.append(self.cycle() + self.settle())
+        self.now = end
 
     def fill(self, pending: int) -> float:
         """Jobs arrive a few hundred at a time, until that many are left waiting."""
@@ -86,17 +98,17 @@ class Timed(LivedIn):
         while (lacking := pending - len(self.planner.queues.pending)) > 0:
             for _ in range(min(500, lacking + 10)):
                 self.add_job()
-            seconds += self.settle()
+            seconds += self.decide()
         return seconds
 
 
 def measure(case: Case) -> Figures:
     gc.set_threshold(GC_THRESHOLD)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    scene = Timed(case.size, Default())
+    scene = Timed(case.size)
     fill = scene.fill(case.pending)
     scene.now = 1000  # every cooldown has ended, and every pending workload is starving
-    scene.settle()
+    scene.decide()
     gc.freeze()  # as the operator does once it has learned the cluster
 
     scene.planner.queues.work.requeue(scene.planner.queues.pending)
@@ -105,7 +117,7 @@ def measure(case: Case) -> Figures:
     all_reasons, events = scene.settle(), []
     kinds = scene.add_job, scene.add_stranger, scene.end_job, scene.end_stranger
     for number in range(EVENTS):
-        scene.now += EVENT_SECONDS
+        scene.wait(EVENT_SECONDS)
         kinds[number % len(kinds)]()
         events.append(scene.settle())
     return Figures(
@@ -115,6 +127,7 @@ def measure(case: Case) -> Figures:
         full_plan=full_plan,
         all_reasons=all_reasons,
         events=events,
+        timers=scene.timers,
         longest_cycle=scene.longest_cycle,
         memory=(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024,
     )
@@ -125,7 +138,8 @@ def show(name: str, f: Figures) -> None:
         f"{name}: {f.pods:,} pods, {f.pending:,} pending, {f.memory:.0f} MiB; filled in "
         f"{f.fill:.1f} s; full plan {f.full_plan:.2f} s, all reasons {f.all_reasons:.1f} s; event "
         f"mean {1000 * fmean(f.events):.1f} ms, median {1000 * median(f.events):.1f}, p99 "
-        f"{1000 * f.p99:.1f}; longest cycle {1000 * f.longest_cycle:.0f} ms",
+        f"{1000 * f.p99:.1f}; between events {sum(f.timers) / EVENTS / EVENT_SECONDS:.0%} of a "
+        f"core; longest cycle {1000 * f.longest_cycle:.0f} ms",
         flush=True,
     )
 

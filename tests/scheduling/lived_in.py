@@ -27,6 +27,7 @@ class Size:
     templates: int
     gangs: tuple[int, ...] = GANG_SIZES
     rack: int = NODES_PER_RACK
+    preemptible: float = 0
 
 
 class LivedIn(Bench):
@@ -44,7 +45,7 @@ class LivedIn(Bench):
         self.templates = [self._template(number) for number in range(size.templates)]
 
     def add_job(self):
-        """A third are elastic. A tenth each have anti-affinity, have topology, are preemptible."""
+        """A third are elastic, a tenth have pod anti-affinity, and a tenth have topology."""
         pick, name = self.random.choice, f"job-{next(self._names)}"
         template, least = pick(self.templates), pick(self.size.gangs)
         pod, elastic = replace(template.pod, labels={"job": name}), pick([False, False, True])
@@ -66,7 +67,7 @@ class LivedIn(Bench):
             queue=pick(self.queues),
             priority=pick([0, 0, 0, 1, 2]),
             elastic=elastic,
-            preemptible=self.random.random() < 0.1,
+            preemptible=self.random.random() < self.size.preemptible,
             cooldown=60,
             estimate=pick([None, self.random.uniform(60, 36000)]),
             topology=topology,
@@ -126,7 +127,7 @@ class LivedIn(Bench):
             f"queue-{number}",
             weight=self.random.randint(1, 4),
             guarantee={"cpu": even} if number % 4 == 1 else {},
-            limit={"cpu": 2 * even if number % 4 == 2 else 10**15},
+            limit={"cpu": 2 * even} if number % 4 == 2 else {},
         )
         self.ledger.set_queue(queue)
         return queue.name

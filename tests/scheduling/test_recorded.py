@@ -24,7 +24,7 @@ MOST_PENDING = 12
 
 
 def lived_in(policy, seed, queues):
-    scene = LivedIn(Size(12, queues, 20, gangs=(1, 2, 4, 8, 16), rack=4), policy, seed)
+    scene = LivedIn(Size(12, queues, 20, gangs=(1, 2, 4, 8, 16), rack=4, preemptible=0.1), policy, seed)
     events = [scene.add_job, scene.end_job, scene.add_stranger, scene.end_stranger]
     for _ in range(300):
         scene.now += scene.random.uniform(0, 20)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 
@@ -84,12 +84,15 @@ def from_scratch(world):
 
 
 def outcome(plan):
-    """The decisions, and the nodes of the pods."""
-    nodes = {
-        job.name: {pod: each.node for pod, each in placement.items()}
-        for job, placement in plan.granted.items()
+    """The new sizes, the victims, and the nodes of the new pods."""
+    return {
+        job.name: (
+            job.size,
+            job.evicted_for,
+            {pod: each.node for pod, each in plan.granted.get(job, {}).items()},
+        )
+        for job in plan.changed
     }
-    return [str(decision) for decision in plan.decisions], nodes
 
 
 class Compared(World):
@@ -101,21 +104,25 @@ class Compared(World):
     def plan(self):
         expected = outcome(from_scratch(self).plan(self.now))
         assert outcome(super().plan()) == expected
-        self.seen["decisions"] += len(expected[0])
+        self.seen["decisions"] += len(expected)
         return self.last
 
 
 def test_an_incremental_plan_decides_as_one_from_scratch():
-    assert what_was_seen(histories(range(60), Compared))["decisions"] > 1000
+    assert what_was_seen(histories(range(60), Compared))["decisions"] > 500
+
+
+def astuple(value):
+    return [getattr(value, field.name) for field in fields(value)]
 
 
 class Rehearsed(World):
     def plan(self):
         def state():
             ledger = self.ledger
-            jobs = [replace(job) for job in ledger.workloads.values()]
-            allocations = {each: repr(each) for each in ledger.cluster.allocations}
-            return repr(jobs), allocations, set(ledger.leaving)
+            jobs = {uid: astuple(job) for uid, job in ledger.workloads.items()}
+            allocations = {each: astuple(each) for each in ledger.cluster.allocations}
+            return jobs, allocations, set(ledger.leaving)
 
         before = state()
         with self.ledger.transaction():
@@ -124,13 +131,12 @@ class Rehearsed(World):
             self.planner.plan(self.now + 1000)
         assert state() == before
         assert outcome(super().plan()) == dry
-        self.planner.queues.work.clear_cluster_changes() if not dry[0] else None
-        self.seen["decisions"] += len(dry[0])
+        self.seen["decisions"] += len(dry)
         return self.last
 
-    def tick(self):
-        super().tick()
-        self.planner.queues.work.retry_all()
+    def settle(self):
+        self.planner.queues.work.retry_all()  # as a rollback does
+        super().settle()
 
 
 def test_cycles_that_are_run_dry_change_nothing():

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 
 from malleo.scheduling.cycle.decisions import Verb
-from malleo.scheduling.cycle.forecast import FIRST_ENDINGS, forecast
+from malleo.scheduling.cycle.forecast import FIRST_ENDINGS, FORECAST_SECONDS, forecast
 from malleo.scheduling.cycle.state import CycleState
 from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.resources import Amounts, plus
@@ -20,32 +20,28 @@ from malleo.scheduling.queueing.retries import Held
 from malleo.scheduling.queueing.workload_queue import Cursor
 
 LEAST_RETRY_SECONDS = 60
-FORECAST_SECONDS = 10
-"""Where many workloads run, a forecast is kept this long, unless its nodes are given to others."""
 MOST_CLOSED = 0.1
 """A further reservation is made only if the others close at most this fraction of its nodes.
 Otherwise it would start late, and keep capacity idle for long."""
 MOST_REFUSALS = 64
-"""A cycle stops looking for further reservations after this many could not be made."""
+"""After this many further reservations could not be made, none is tried for FORECAST_SECONDS."""
 
 
 def begin(cycle: CycleState) -> None:
     reservations = cycle.queues.reservations
     reservations.budget = reservations.budget.advanced(cycle.now)
-    if forecasts := reservations.forecasts:
-        kept = FORECAST_SECONDS if len(cycle.queues.endings) > FIRST_ENDINGS else 0
-        reservations.forecasts = {
-            w: f for w, f in forecasts.items() if f.made_at + kept > cycle.now
-        }
+    if not _keeps_forecasts(cycle):
+        reservations.forecasts.clear()
 
 
 def queues_with_starving(cycle: CycleState, priority: int) -> set[str]:
-    names = set(cycle.queues.starving.levels.get(priority, ()))
+    names = cycle.queues.starving.levels.get(priority, {})
     if len(names) > 1 and not _may_reserve(cycle, priority):
+        reserved = cycle.queues.reservations.since
         return {
-            w.spec.queue for w in cycle.queues.reservations.since if w.spec.priority == priority
-        }
-    return names
+            each.spec.queue for each in reserved if each.spec.priority == priority
+        } & names.keys()
+    return set(names)
 
 
 def starving(
@@ -71,6 +67,8 @@ def starving(
             cursor.skip_group()
         elif _never_fits(cycle.empty_placer, workload) or not _has_nodes_apart(cycle, workload):
             cycle.reservations_refused += bool(cycle.reserved)
+            if cycle.reservations_refused == MOST_REFUSALS:
+                reservations.paused_until = cycle.now + FORECAST_SECONDS
             cursor.skip_group()
         elif (head := others.peek()) and cycle.policy.rank(head.workload) < cycle.policy.rank(
             workload
@@ -134,7 +132,7 @@ def charge_idle_budget(cycle: CycleState) -> None:
     )
     if terms is None:
         return
-    _drop_outdated_forecasts(cycle)
+    _note_what_was_taken(cycle)
     if terms.eager:
         cycle.plan.reserved = {each.workload: each.spare for each in _reservations(cycle)}
     fraction = 0 if cycle.is_full and not cycle.stopped else reservations.budget.held
@@ -147,15 +145,25 @@ def charge_idle_budget(cycle: CycleState) -> None:
     reservations.budget = reservations.budget.holding(fraction, idle, terms.allowance)
 
 
+def _keeps_forecasts(cycle: CycleState) -> bool:
+    return len(cycle.queues.endings) > FIRST_ENDINGS
+
+
 def _reservations(cycle: CycleState) -> list[Reservation]:
     """The reservations that bind so far. This makes the forecasts that are missing."""
-    _drop_outdated_forecasts(cycle)
+    if not cycle.reserved:
+        return []
+    _note_what_was_taken(cycle)
     cycle.reserved = [each for each in cycle.reserved if _is_waiting(cycle, each)]
     reservations, serving = cycle.queues.reservations, cycle.current
     forecasts = reservations.forecasts
-    for workload in [each for each in cycle.reserved if each not in forecasts]:
+    for workload in list(cycle.reserved):
+        if old := forecasts.get(workload):
+            if cycle.has_forecast or not cycle.is_due(old.expires_at):
+                continue
+            del forecasts[workload]
         closed = {name for w in cycle.reserved if w in forecasts for name in forecasts[w].spare}
-        cycle.current = workload
+        cycle.current, cycle.has_forecast = workload, True
         if made := forecast(cycle, workload, reservations.since[workload], closed):
             forecasts[workload] = made
         else:
@@ -164,14 +172,17 @@ def _reservations(cycle: CycleState) -> list[Reservation]:
     return [forecasts[workload] for workload in cycle.reserved]
 
 
-def _drop_outdated_forecasts(cycle: CycleState) -> None:
+def _note_what_was_taken(cycle: CycleState) -> None:
+    """Where forecasts are costly, one that others have cut into serves until the next idle cycle."""
     forecasts = cycle.queues.reservations.forecasts
     while cycle.taken:
         taker, placement = cycle.taken.pop()
-        for workload, reservation in list(forecasts.items()):
-            on_its_nodes = any(each.node in reservation.spare for each in placement.values())
-            if on_its_nodes or reservation.shares_quota(cycle.cluster, taker.spec):
+        for workload, old in list(forecasts.items()):
+            on_its_nodes = [each for each in placement.values() if each.node in old.spare]
+            if on_its_nodes or old.shares_quota(cycle.cluster, taker.spec):
                 del forecasts[workload]
+                if _keeps_forecasts(cycle) and taker is not workload:
+                    forecasts[workload] = old.less(on_its_nodes, cycle.now)
 
 
 def _is_waiting(cycle: CycleState, workload: Workload) -> bool:
@@ -186,10 +197,13 @@ def _may_reserve(cycle: CycleState, priority: int) -> bool:
     """Whether a new reservation is possible, as far as that shows without a forecast."""
     terms, reservations = cycle.policy.reservations, cycle.queues.reservations
     assert terms is not None
-    if reservations.budget.solvent_at > cycle.now or cycle.reservations_refused >= MOST_REFUSALS:
+    if reservations.budget.solvent_at > cycle.now or (
+        cycle.uses_shortlists and not cycle.repeats_searches
+    ):
         return False
     # Which reservations bind depends on the order of the queues, so there are some to spare.
-    if sum(each.spec.priority >= priority for each in reservations.since) >= 2 * terms.most:
+    standing = sum(each.spec.priority >= priority for each in reservations.since)
+    if standing >= 2 * terms.most or (standing and cycle.now < reservations.paused_until):
         return False
     specs = (each.spec for each in cycle.reserved)
     on_nodes = sum(not cycle.cluster.is_bounded(spec.namespace, spec.queue) for spec in specs)

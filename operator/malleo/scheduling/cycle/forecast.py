@@ -15,6 +15,9 @@ from malleo.scheduling.queueing.reservations import Reservation
 FIRST_ENDINGS = 100
 """A forecast looks at this many running workloads first, and at eight times as many if it must."""
 
+FORECAST_SECONDS = 10
+"""Where more workloads than that run, a forecast is kept for this long. Else it lasts one cycle."""
+
 _Release = tuple[tuple[float, str], Iterable[Allocation]]
 """When some allocations are expected to go, with a name to break ties."""
 
@@ -44,7 +47,9 @@ def forecast(
         slack = placer.free_count(scalable, cluster.freed_by(gone))
     if placer.is_over_quota(workload, request):
         spare = {}
-    return Reservation(workload, cycle.now, shadow_time, placement, gone, spare, slack)
+    return Reservation(
+        workload, cycle.now + FORECAST_SECONDS, shadow_time, placement, gone, spare, slack
+    )
 
 
 def _soonest(

@@ -39,10 +39,9 @@ class Pass:
                 chosen &= slots["priority"] == priority
             if grows is not None:
                 chosen &= slots["grows"] == grows
-            self._shortlist = shortlist = BoundedShortlist(
-                retries, chosen, cycle.now, cycle.interrupted
-            )
-            if searches:
+            self._shortlist = shortlist = BoundedShortlist(retries, chosen, cycle.interrupted)
+            # Nobody waits for a growth, so its searches are background work.
+            if searches and (cycle.repeats_searches or not grows):
                 level = ANY_PRIORITY if priority is None else priority
                 shortlist.choose_searches(level, cycle.repeats_searches)
             self._update()

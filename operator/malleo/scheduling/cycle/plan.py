@@ -60,7 +60,7 @@ class Planner:
         self.policy = policy
         self.placer = Placer(ledger.cluster, policy.score)
         self.queues = SchedulingQueues(ledger, self.placer.index.table, policy)
-        self._empty_placer = Placer(ledger.empty_cluster, policy.score)
+        self._empty_placer = Placer(ledger.empty_cluster, lambda *_: None)
         self._actions = tuple(actions)
         self._explains = explain in self._actions
 

@@ -16,6 +16,8 @@ from malleo.scheduling.queueing.pending import SchedulingQueues
 from malleo.scheduling.state.holder_pods import dismiss_idle
 from malleo.scheduling.state.ledger import Ledger
 
+LONGEST_DELAY = 1.0
+
 
 class CycleState:
     def __init__(
@@ -51,6 +53,8 @@ class CycleState:
         """Whether every queued workload may be affected, and not only those in `changed`."""
         self.pending, self.growing = queues.pending, queues.growing
         self.uses_shortlists = self.repeats_searches = False
+        self.is_idle = False
+        """Whether nothing has changed, so that the cycle has time for background work."""
 
         # For backfilling.
         self.reserved: list[Workload] = []
@@ -60,6 +64,7 @@ class CycleState:
         self.held_back = False
         """Whether a reservation has kept a workload from starting."""
         self.reservations_refused = 0
+        self.has_forecast = False
 
         self.provisional: list[Allocation] = []
         """Capacity that pods are leaving for nobody in particular is nominated for one cycle
@@ -68,6 +73,10 @@ class CycleState:
     def should_stop(self) -> bool:
         self.stopped = self.stopped or (self.has_progressed and self.interrupted())
         return self.stopped
+
+    def is_due(self, time: float) -> bool:
+        """For background work, which gives way to changes unless that would starve it."""
+        return time + (0 if self.is_idle else LONGEST_DELAY) <= self.now
 
     def service_order(self, workload: Workload) -> tuple[int, tuple[float, ...], str, str]:
         return -workload.spec.priority, self.policy.rank(workload), workload.name, workload.uid

@@ -13,9 +13,6 @@ from malleo.scheduling.model.resources import Amounts
 class DeviceAllocator(Protocol):
     """Everything else sees only a pod's requests and the ID in `Allocation.device`."""
 
-    overhead: Amounts
-    """The most that a node is charged, beyond a pod's requests, for having that pod."""
-
     def candidates(self, node: Node, pod: PodInfo) -> Sequence[Device]:
         """The devices of the node that could take the pod now."""
 
@@ -24,6 +21,15 @@ class DeviceAllocator(Protocol):
 
     def is_node_local(self, pod: PodInfo) -> bool:
         """Whether a node's candidates for the pod depend only on what runs on that node."""
+
+    def also_freed(self, node: str, allocations: Sequence[Allocation]) -> Amounts:
+        """What would come free on the node beyond the allocations' requests, if they went.
+
+        The allocator may add amounts of its own, which it gets back in `most_requests`.
+        """
+
+    def most_requests(self, node: Node, amount: int, freed: Amounts) -> int:
+        """An upper bound on how many requests for that amount the node's devices could take."""
 
     def charge(self, allocation: Allocation) -> None: ...
 

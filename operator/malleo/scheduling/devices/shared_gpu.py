@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from malleo.scheduling.model.devices import (
+    GPU,
     HOLDER,
     WHOLE,
     WHOLE_GPU,
@@ -23,6 +24,7 @@ from malleo.scheduling.model.devices import (
 from malleo.scheduling.model.nodes import Allocation, AllocationState, Node, NodeAccount
 from malleo.scheduling.model.pods import PodInfo
 from malleo.scheduling.model.reasons import FilterFailure
+from malleo.scheduling.model.resources import Amounts, plus
 
 NO_GPU = FilterFailure.has("no GPU that an agent has reported")
 SILENT = FilterFailure.has("a GPU agent whose heartbeat is overdue")
@@ -74,8 +76,6 @@ class NodeGpus:
 
 
 class SharedGpus:
-    overhead = HOLDER
-
     def __init__(self, accounts: Mapping[str, NodeAccount]) -> None:
         self.nodes: defaultdict[str, NodeGpus] = defaultdict(NodeGpus)
         self.shares: set[Allocation] = set()
@@ -95,6 +95,25 @@ class SharedGpus:
 
     def is_node_local(self, pod: PodInfo) -> bool:
         return not (pod.share and pod.share.affinity)
+
+    def also_freed(self, node: str, allocations: Sequence[Allocation]) -> Amounts:
+        """The time that comes free on each GPU, and the holders of the GPUs that become idle."""
+        gpus, times = self.nodes[node], Counter[str]()
+        for each in allocations:
+            assert each.device is not None and each.info.share is not None
+            times[each.device] += each.info.share.time
+        idle = sum(time == gpus.shared[device].time for device, time in times.items())
+        freed = {f"{GPU}:{device}": time for device, time in times.items()}
+        return plus(freed, HOLDER, idle) if gpus.has_plugin else freed
+
+    def most_requests(self, node: Node, amount: int, freed: Amounts) -> int:
+        gpus = self.nodes[node.name]
+        used = (use.time - freed.get(f"{GPU}:{device}", 0) for device, use in gpus.shared.items())
+        counts = [max(0, WHOLE - time) // amount for time in used if time]
+        idle = len(node.devices) - len(counts)
+        if gpus.has_plugin:
+            idle = self._accounts[node.name].free(node, WHOLE_GPU) + freed.get(WHOLE_GPU, 0)
+        return sum(counts) + max(0, idle) * (WHOLE // amount)
 
     def charge(self, allocation: Allocation) -> None:
         self._count(allocation, 1)

@@ -73,6 +73,7 @@ class FeasibleNodes:
         self._allocator = index.cluster.allocators.get(pod.device_kind)
         self.is_node_local = self._allocator is None or self._allocator.is_node_local(pod)
         self._requests = {r: n for r, n in pod.requests.items() if r != pod.device_kind}
+        self._device_amount = pod.requests.get(pod.device_kind or "", 1)
         self._devices: dict[int, Sequence[Device]] = {}
         self._conflicts: dict[int, FilterFailure] = {}
         """Why ports or devices last ruled out a node that had the resources."""
@@ -108,16 +109,20 @@ class FeasibleNodes:
 
         `caps` is the most that certain nodes may offer.
         """
-        table, requests, changes = self._table, self._template.pod.requests, {}
+        table, changes = self._table, {}
         accounts, unsuitable = table.cluster.accounts, self._unsuitable.codes
         for name in freed.keys() | caps.keys() if caps else freed:
             row = table.rows.get(name, -1)
             if row < 0 or unsuitable.item(row) or not (node := table.nodes[row]):
                 continue
-            now = self.counts.item(row)
-            count = max(now, pods_fitting(node, accounts[name], requests, freed.get(name, {})))
+            now, more = self.counts.item(row), freed.get(name, {})
+            count = pods_fitting(node, accounts[name], self._requests, more)
+            if count > now and self._allocator:
+                count = min(count, self._allocator.most_requests(node, self._device_amount, more))
+            if count < now:
+                count = now
             if caps and name in caps:
-                count = min(count, _pods_within(caps[name], requests))
+                count = min(count, _pods_within(caps[name], self._template.pod.requests))
             if count != now:
                 changes[row] = count - now
         return changes
@@ -171,7 +176,7 @@ class FeasibleNodes:
         if self._allocator and not conflict:
             self._devices[row] = self._allocator.candidates(node, pod)
             conflict = None if self._devices[row] else self._allocator.explain(node, pod)
-            count = max(1, pods_fitting(node, account, pod.requests, {}))
+            count = max(1, min(count, self._allocator.most_requests(node, self._device_amount, {})))
         if conflict:
             self._conflicts[row] = conflict
         return 0 if conflict else count
@@ -204,13 +209,17 @@ class FeasibleNodes:
         self._near = near
 
     def _score(self, rows: list[int]) -> None:
-        score = (self._index.score(self._index, self._template) if rows else None) or _no_score
-        for row in rows:
-            node = self._node(row)
-            if self._allocator:
-                self._scores[row] = max(score(node, device) for device in self._devices[row])
-            else:
-                self._scores[row] = score(node, None)
+        if not rows or (score := self._index.score(self._index, self._template)) is None:
+            self._scores[rows] = 0
+            return
+        nodes = map(self._node, rows)
+        if self._allocator:
+            devices = map(self._devices.__getitem__, rows)
+            self._scores[rows] = [
+                max(score(n, d) for d in own) for n, own in zip(nodes, devices, strict=True)
+            ]
+        else:
+            self._scores[rows] = [score(node, None) for node in nodes]
 
     def _node(self, row: int) -> Node:
         node = self._table.nodes[row]

@@ -29,8 +29,7 @@ class Placer:
     def place(
         self, workload: Workload, request: Request, without: Iterable[Allocation] = ()
     ) -> Placement | None:
-        placement = self.what_if(workload, request).without(without).place()
-        return None if isinstance(placement, PlacementFailure) else placement
+        return self.what_if(workload, request).without(without).place()
 
     def failure(self, workload: Workload, request: Request) -> PlacementFailure | None:
         placement = Gang(self.index, workload, explain=True).place(request)
@@ -90,11 +89,12 @@ class Placer:
         """Whether the pods could take the very places that were found for them earlier."""
         if not {pod.set for pod in placement} <= workload.spec.sets.keys():
             return False
-        with self.cluster.trial():
-            self.cluster.remove(relevant(self.cluster, workload, without, nodes_of(placement)))
+        cluster, request = self.cluster, workload.spec.by_set(placement)
+        with cluster.trial():
+            cluster.remove(relevant(cluster, workload, request, without, nodes_of(placement)))
             return all(
                 self._take_again(workload, pod_set, {pod: placement[pod] for pod in pods})
-                for pod_set, pods in workload.spec.by_set(placement)
+                for pod_set, pods in request
             )
 
     def _take_again(self, workload: Workload, pod_set: PodSet, old: Placement) -> bool:

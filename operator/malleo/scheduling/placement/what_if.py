@@ -11,13 +11,15 @@ from itertools import chain, filterfalse
 import numpy as np
 
 from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.pods import PodTerm
 from malleo.scheduling.model.podsets import PodSet, Request, usage_of
-from malleo.scheduling.model.resources import Amounts, plus
+from malleo.scheduling.model.resources import Amounts
 from malleo.scheduling.model.workload import Placement, Workload
+from malleo.scheduling.placement.filters import MOST_PODS
 from malleo.scheduling.placement.gang import Gang, PlacementFailure, depends_only_on_resources
 from malleo.scheduling.placement.node_index import NodeIndex
 from malleo.scheduling.placement.node_table import Integers
-from malleo.scheduling.state.cluster import Cluster, Freed
+from malleo.scheduling.state.cluster import Cluster
 
 FEW_NODES = 32
 """If more nodes than this would change, placement is first tried on the most promising ones."""
@@ -30,7 +32,7 @@ class WhatIf:
         self._index, self._cluster = index, index.cluster
         self._workload, self._request = workload, request
         self._gone: dict[Allocation, None] = {}
-        self._freed: Freed = {}
+        self._gone_on: dict[str, list[Allocation]] = {}
         self._changes: list[dict[int, int]] = [{}] * len(request)
         """For each pod set, how the nodes' counts would change."""
 
@@ -38,13 +40,13 @@ class WhatIf:
         """Adds to the allocations that are gone. It costs by those that are added."""
         if not (more := dict.fromkeys(filterfalse(self._gone.__contains__, allocations))):
             return self
-        freed = self._cluster.freed_by(more)
-        if self._freed:
-            freed = {node: plus(self._freed.get(node, {}), n) for node, n in freed.items()}
-        other = WhatIf(self._index, self._workload, self._request)
-        other._gone, other._freed = self._gone | more, {**self._freed, **freed}
+        cluster, index, before = self._cluster, self._index, self._gone_on
+        gone_on = {node: own + before.get(node, []) for node, own in cluster.by_node(more).items()}
+        freed = {node: cluster.freed_on(node, own) for node, own in gone_on.items()}
+        other = WhatIf(index, self._workload, self._request)
+        other._gone, other._gone_on = self._gone | more, before | gone_on
         other._changes = [
-            old | self._index.feasible(pod_set.template).changes_with(freed)
+            old | index.feasible(pod_set.template).changes_with(freed)
             for old, (pod_set, _) in zip(self._changes, self._request, strict=True)
         ]
         return other
@@ -60,56 +62,75 @@ class WhatIf:
                 return False
         if is_over_quota(self._cluster, self._workload, self._request, self._gone):
             return False
-        return self._surely_fits(spare) or not isinstance(self.place(), PlacementFailure)
+        return self._surely_fits(spare) or self.place() is not None
 
-    def place(self) -> Placement | PlacementFailure:
-        if len(self._freed) > FEW_NODES:
-            placement = self._place(
-                relevant(self._cluster, self._workload, self._gone, self._best_nodes())
-            )
-            if not isinstance(placement, PlacementFailure):
-                return placement
-            usable = {
-                node.name
-                for c in self._changes
-                for row in c
-                if (node := self._index.table.nodes[row])
-            }
-            usable.update(
-                each.node for each in self._gone if each.node and (each.device or each.info.ports)
-            )
-            return self._place(relevant(self._cluster, self._workload, self._gone, usable))
-        return self._place(self._gone)
+    def place(self) -> Placement | None:
+        if len(self._gone_on) <= FEW_NODES:
+            return self._place(self._gone)
+        return self._place(self._relevant(self._best_nodes())) or self._place(
+            self._relevant(self._usable_nodes())
+        )
 
     def useful(self, candidates: Mapping[Workload, list[Allocation]]) -> list[Workload]:
         """Some of the candidates that are enough, given that all of their allocations are."""
         everything = self.without(chain.from_iterable(candidates.values()))
-        nodes = everything._best_nodes()
-        needed = set(relevant(self._cluster, self._workload, everything._gone, nodes))
+        needed = set(everything._relevant(everything._best_nodes()))
         chosen = [each for each, own in candidates.items() if not needed.isdisjoint(own)]
         enough = self.fits_without(chain.from_iterable(map(candidates.__getitem__, chosen)))
         return chosen if enough else list(candidates)
 
-    def _place(self, gone: Iterable[Allocation]) -> Placement | PlacementFailure:
+    def shortfall(self) -> int:
+        """At least how many pods of the last set have no place."""
+        pod_set, pods = self._request[-1]
+        return len(pods) - most_fitting(self._index, self._workload, pod_set, self._changes[-1])
+
+    def most_gained(self, allocations: Iterable[Allocation]) -> int:
+        """By how much their going could lessen the shortfall at most, whatever else goes."""
+        pod_set, gains = self._request[-1][0], 0
+        for node, own in self._cluster.by_node(allocations).items():
+            if (
+                pod_set.template.depends_on_pods
+                or any(each.device for each in own)
+                or pod_set.template.pod.share
+            ):
+                return MOST_PODS
+            gains += _most_displaced(pod_set, self._cluster.freed_on(node, own))
+        return gains
+
+    def _place(self, gone: Iterable[Allocation]) -> Placement | None:
         with self._cluster.trial():
             self._cluster.remove(gone)
-            return Gang(self._index, self._workload).place(self._request)
+            placement = Gang(self._index, self._workload).place(self._request)
+        return None if isinstance(placement, PlacementFailure) else placement
 
     def _surely_fits(self, spare: list[int]) -> bool:
         """True if each set has places to spare for all that the other sets could displace."""
-        cluster, request = self._cluster, self._request
-        if len(request) > 1 and cluster.quotas[self._workload.spec.namespace].quotas:
+        request = self._request
+        if len(request) > 1 and self._cluster.quotas[self._workload.spec.namespace].quotas:
             return False
-        rivals = [(pod_set.template.pod.requests, len(pods)) for pod_set, pods in request]
-        if cluster.gpus.shares:  # what pods with devices free is only an upper bound
-            with_devices = (each.info.device_kind for each in self._gone if each.device)
-            rivals += ((cluster.allocators[kind].overhead, 1) for kind in with_devices)
-        for position, (pod_set, _) in enumerate(request):
-            others = rivals[:position] + rivals[position + 1 :]
-            displaced = sum(count * _most_displaced(pod_set, each) for each, count in others)
-            if spare[position] < displaced:
+        for (pod_set, _), places in zip(request, spare, strict=True):
+            for other, pods in request:
+                if other is not pod_set:
+                    places -= len(pods) * _most_displaced(pod_set, other.template.pod.requests)
+            if places < 0 or not depends_only_on_resources(self._index, self._workload, pod_set):
                 return False
-        return all(depends_only_on_resources(self._index, self._workload, s) for s, _ in request)
+        return True
+
+    def _relevant(self, nodes: Container[str | None]) -> list[Allocation]:
+        return relevant(self._cluster, self._workload, self._request, self._gone, nodes)
+
+    def _usable_nodes(self) -> set[str]:
+        """The nodes where anything could be placed, of those where allocations would go."""
+        rows, feasible = (
+            self._index.table.rows,
+            [self._index.feasible(s.template) for s, _ in self._request],
+        )
+        gaining = set[int]().union(*self._changes)
+        return {
+            node
+            for node in self._gone_on
+            if rows.get(node) in gaining or any(each.count_on(node) for each in feasible)
+        }
 
     def _best_nodes(self) -> set[str]:
         """For each set, the nodes that would take the most of its pods, in one domain if need be."""
@@ -171,29 +192,32 @@ def is_over_quota(
 
 
 def relevant(
-    cluster: Cluster, workload: Workload, gone: Iterable[Allocation], nodes: Container[str | None]
+    cluster: Cluster,
+    workload: Workload,
+    request: Request,
+    gone: Iterable[Allocation],
+    nodes: Container[str | None],
 ) -> list[Allocation]:
-    """Those of the allocations whose going can matter for the workload's pods on those nodes."""
-    templates = [pod_set.template for pod_set in workload.spec.sets.values()]
-    pods = [pod for each in workload.spec.sets.values() for pod in each.pods or [each.template.pod]]
+    """Those of the allocations whose going can matter for placing the request on those nodes."""
+    templates, namespaces = [pod_set.template for pod_set, _ in request], cluster.namespaces
+    pods = [pod for pod_set, _ in request for pod in pod_set.pods or [pod_set.template.pod]]
+    terms = [term for each in templates for term in (*each.pod.anti_affinity, *each.awaited_terms)]
     index_labels = {template.index_label for template in templates}
-    terms = [term for t in templates for term in (*t.pod.anti_affinity, *t.awaited_terms)]
-    bounded = cluster.is_bounded(workload.spec.namespace, workload.spec.queue)
+    over_quota = is_over_quota(cluster, workload, request)
+
+    def repels(term: PodTerm) -> bool:
+        return any(term.selects(pod, namespaces) for pod in pods) or bool(
+            term.labels & index_labels
+        )
+
     return [
         each
         for each in gone
         if each.node in nodes
-        or (bounded and _shares_quota(cluster, workload, each))
+        or (over_quota and _shares_quota(cluster, workload, each))
         or (each.info.share and each.info.share.affinity)
-        or (terms and any(term.selects(each.info, cluster.namespaces) for term in terms))
-        or (
-            each.info.anti_affinity
-            and any(
-                term.selects(pod, cluster.namespaces) or not term.labels.isdisjoint(index_labels)
-                for term in each.info.anti_affinity
-                for pod in pods
-            )
-        )
+        or (each.info.anti_affinity and any(map(repels, each.info.anti_affinity)))
+        or (terms and any(term.selects(each.info, namespaces) for term in terms))
     ]
 
 

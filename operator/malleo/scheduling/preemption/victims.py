@@ -127,8 +127,12 @@ def _fewest_evictions(
             continue
         if len(pool) > FEW_VICTIMS:
             pool = what_if.useful({victim: allocations_of([victim]) for victim in pool})
+        shortfall = what_if.shortfall()
+        gains = {victim: what_if.most_gained(victim.allocations.values()) for victim in pool}
         sets = chain.from_iterable(combinations(pool, count + 1) for count in range(len(pool)))
         for victims in islice(sets, MOST_TRIALS):
+            if sum(map(gains.__getitem__, victims)) < shortfall:
+                continue
             if what_if.fits_without(allocations_of(victims)) and rules.may_evict(victims):
                 return victims
         if greedy := _evict_greedily(what_if, rules, pool):

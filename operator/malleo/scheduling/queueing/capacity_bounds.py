@@ -58,6 +58,8 @@ class CapacityBounds:
         self._caps: NDArray[np.int8] = np.zeros((0, 0), np.int8)
         """By template and node, an index into `_CAPS`."""
         self._levels: dict[float, _Level] = {}
+        self._lost: dict[Hashable, Floats] = {}
+        """The last few answers of `lost_to`."""
         self._spec_version = 0
         self._takeable: dict[Workload, dict[Allocation, int]] = {}
         self._takeable_on: defaultdict[str | None, dict[Allocation, int]] = defaultdict(dict)
@@ -111,7 +113,7 @@ class CapacityBounds:
             state.totals[numbers] = _count(
                 self._requests[numbers], self._caps[numbers], state.available
             )
-        return np.nan_to_num(state.totals, nan=math.inf)
+        return np.fmin(state.totals, math.inf)
 
     def lost_to(self, caps: Freed) -> Floats:
         """By template, how much lower the level FREE is if some nodes offer at most `caps`."""
@@ -121,7 +123,11 @@ class CapacityBounds:
             [[each.get(r, 0) for each in caps.values()] for r in self._resources], float
         )
         capped = np.clip(most, 0, available)
-        return self._count_on(rows, available) - self._count_on(rows, capped)
+        key = rows.tobytes(), available.tobytes(), capped.tobytes()
+        if key not in self._lost:
+            lost = self._count_on(rows, available) - self._count_on(rows, capped)
+            self._lost = {**dict(list(self._lost.items())[-4:]), key: lost}
+        return self._lost[key]
 
     def _update(self, state: _Level, rows: Integers, available: Floats) -> None:
         changed = (available != state.available[:, rows]).any(axis=0)
@@ -145,7 +151,17 @@ class CapacityBounds:
                 *self._takeable_at(node.name, level),
             ]
             freed = cluster.freed_by(gone).get(node.name, {}) if gone else {}
-            columns.append([account.free(node, r) + freed.get(r, 0) for r in self._resources])
+            columns.append(
+                [
+                    allocator.most_requests(node, 1, freed)
+                    if (allocator := cluster.allocators.get(resource))
+                    and resource in node.allocatable
+                    else node.allocatable.get(resource, 0)
+                    - account.used[resource]
+                    + freed.get(resource, 0)
+                    for resource in self._resources
+                ]
+            )
         return np.array(columns, float).reshape(len(rows), len(self._resources)).T.clip(0)
 
     def _takeable_at(self, node: str, level: float) -> Iterator[Allocation]:
@@ -162,7 +178,7 @@ class CapacityBounds:
                 np.zeros((0, nodes), np.int8),
             )
         if self._spec_version != table.spec_version and len(self._requests):
-            rows = np.flatnonzero(table.spec_versions > self._spec_version)
+            rows, self._lost = np.flatnonzero(table.spec_versions > self._spec_version), {}
             for state in self._levels.values():  # take those nodes out while the old caps hold
                 self._update(state, rows, np.zeros((len(resources), len(rows))))
                 state.outdated.update(rows.tolist())
@@ -185,6 +201,7 @@ class CapacityBounds:
         self._caps[number] = self._caps_of(pod_set, slice(None))
         for state in self._levels.values():
             state.totals[number] = math.nan
+        self._lost = {}
 
     def _caps_of(self, pod_set: PodSet, rows: Integers | slice) -> Integers:
         suitable = self._table.failures(pod_set.template).codes[rows] == 0
@@ -214,7 +231,9 @@ def _key(pod_set: PodSet) -> Hashable:
 
 def _count(requests: Floats, caps: NDArray[np.int8], available: Floats) -> Floats:
     """For each template, the sum over the nodes of how many pods fit."""
-    smallest = np.nan_to_num(requests[caps.any(axis=1)]).min(axis=0, initial=math.inf)
+    smallest = np.fmax(requests, 0).min(
+        axis=0, initial=math.inf, where=caps.any(axis=1, keepdims=True)
+    )
     useful = (available >= smallest[:, None]).all(axis=0)  # most nodes of a busy cluster are not
     counts = _CAPS[caps[:, useful]]
     for requested, amounts in zip(requests.T, available[:, useful], strict=True):

@@ -63,7 +63,7 @@ class SchedulingQueues:
         self._ending_of: dict[Workload, Ending] = {}
         self._unindexed: set[Workload] = set()
         ledger.changes.subscribe(WorkloadRemoved, lambda change: self.remove(change.workload))
-        ledger.changes.subscribe(NodeChanged, lambda _: self.reservations.forecasts.clear())
+        ledger.changes.subscribe(NodeChanged, self._node_changed)
         self.work.requeue(ledger.workloads.values())
 
     @property
@@ -159,6 +159,11 @@ class SchedulingQueues:
             found = [w for w in waiting if own.queue.covers(own.used, w.spec.minimum_usage)]
             self._covered[name] = (own.queue, dict(own.used)), found
         return found
+
+    def _node_changed(self, change: NodeChanged) -> None:
+        forecasts = self.reservations.forecasts
+        for workload in [each for each in forecasts if change.name in forecasts[each].spare]:
+            del forecasts[workload]
 
     def _note_change(self, workload: Workload) -> None:
         self._unindexed.add(workload)

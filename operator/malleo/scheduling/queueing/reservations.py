@@ -4,6 +4,7 @@ A reservation says when and where a workload is expected to start. Other workloa
 they are expected to end before that shadow time, or if they leave the reserved capacity alone.
 """
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from malleo.scheduling.model.devices import GPU, WHOLE, WHOLE_GPU, GpuFraction
 from malleo.scheduling.model.nodes import Allocation, AllocationState
 from malleo.scheduling.model.pods import PodInfo
 from malleo.scheduling.model.podsets import WorkloadSpec
+from malleo.scheduling.model.resources import plus
 from malleo.scheduling.model.workload import Placement, Workload
 from malleo.scheduling.placement.placer import Placer
 from malleo.scheduling.queueing.idle_budget import IdleBudget
@@ -21,7 +23,7 @@ from malleo.scheduling.state.cluster import Cluster, Freed
 @dataclass(frozen=True, slots=True)
 class Reservation:
     workload: Workload
-    made_at: float
+    expires_at: float
     shadow_time: float
     placement: Placement
     gone: list[Allocation]
@@ -31,6 +33,13 @@ class Reservation:
     or for a ResourceQuota reserves only that, and no node."""
     slack: int
     """How many more of its pods would then fit. With none, it cannot move to other nodes."""
+
+    def less(self, taken: list[Allocation], now: float) -> "Reservation":
+        """An expired copy, without capacity that others have taken on the reserved nodes."""
+        spare = dict(self.spare)
+        for each in taken:
+            spare[each.node or ""] = plus(spare[each.node or ""], each.info.requests, -1)
+        return replace(self, spare=spare, slack=0, expires_at=min(now, self.expires_at))
 
     def shares_quota(self, cluster: Cluster, other: WorkloadSpec) -> bool:
         """Whether the other workload could use up a quota or a limit that this one needs."""
@@ -84,10 +93,9 @@ class Reservations:
     hopeless: dict[Hashable, float] = field(default_factory=dict)
     """Groups of starving workloads that no reservation could help, and when to try again."""
     budget: IdleBudget = field(default_factory=IdleBudget)
+    paused_until: float = -math.inf
+    """Until when no workload is given a reservation beside those that bind already."""
 
     def copy(self) -> "Reservations":
-        return Reservations({**self.since}, {**self.forecasts}, {**self.hopeless}, self.budget)
-
-    def restore(self, old: "Reservations") -> None:
-        self.since, self.forecasts = old.since, old.forecasts
-        self.hopeless, self.budget = old.hopeless, old.budget
+        copies = {**self.since}, {**self.forecasts}, {**self.hopeless}
+        return Reservations(*copies, self.budget, self.paused_until)

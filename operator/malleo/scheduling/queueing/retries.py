@@ -30,7 +30,7 @@ _SLOT = np.dtype(
         ("priority", float),
         ("estimate", float),
         ("refused_at", float),  # the lowest free bound since the last refusal
-        ("searched_at", float),  # the time of the last search; minus infinity if one is due now
+        ("searched_in", float),  # the epoch of the last search; minus infinity if one is due now
         ("grows", np.bool_),
         ("over_quota", np.bool_),
     ],
@@ -57,8 +57,8 @@ class Retries:
         self.slots = np.zeros(0, _SLOT)
         self.slot_of: dict[Workload, int] = {}
         self.workloads: dict[int, Workload] = {}
-        self.changed_at = -math.inf
-        """When the cluster last changed. A search that is newer need not be repeated."""
+        self.epoch = 0
+        """Counts changes of the cluster. A search of the present epoch need not be repeated."""
         self.next_search_at = math.inf
         self._last_search_at = -math.inf
         self._unused: list[int] = []
@@ -96,14 +96,13 @@ class Retries:
         )
 
     def cluster_changed(self, now: float) -> None:
-        self.changed_at = now
-        self.next_search_at = max(now, self._last_search_at + SEARCH_SECONDS)
+        self.epoch += 1
+        soonest = max(now, self._last_search_at + SEARCH_SECONDS)
+        self.next_search_at = min(self.next_search_at, soonest)
 
-    def start_searches(self, now: float) -> bool:
-        """Whether it is time to repeat some searches. Shortlists say if more remain after that."""
-        if due := self.next_search_at <= now:
-            self._last_search_at, self.next_search_at = now, math.inf
-        return due
+    def start_searches(self, now: float) -> None:
+        """A shortlist that leaves searches for later calls `continue_searches`."""
+        self._last_search_at, self.next_search_at = now, math.inf
 
     def continue_searches(self) -> None:
         self.next_search_at = self._last_search_at + SEARCH_SECONDS
@@ -155,19 +154,19 @@ class Shortlist:
 
 
 class BoundedShortlist(Shortlist):
-    def __init__(
-        self, retries: Retries, among: Mask, now: float, interrupted: Callable[[], bool]
-    ) -> None:
+    def __init__(self, retries: Retries, among: Mask, interrupted: Callable[[], bool]) -> None:
         self.members: set[Workload] = set()
-        self._retries, self._among, self._now = retries, among, now
+        self._retries, self._among = retries, among
         self._interrupted = interrupted
         self._searching: set[Workload] = set()
+        self._has_searched = False
         self._free: Floats | None = None
 
     def choose_searches(self, level: float, repeat: bool) -> None:
         retries, slots = self._retries, self._retries.slots
-        age = slots["searched_at"]
-        due = self._among & (age < retries.changed_at if repeat else age == -math.inf)
+        age = slots["searched_in"]
+        self._has_searched = True
+        due = self._among & (age < retries.epoch if repeat else age == -math.inf)
         if not due.any():
             return
         due &= retries.bounds.totals(level, self._interrupted)[slots["template"]] >= slots["need"]
@@ -192,21 +191,22 @@ class BoundedShortlist(Shortlist):
         found = self._workloads(fitting & ~slots["over_quota"]) | self._searching
         # Cursors refer to this very set. Capacity only falls during a pass, so it only shrinks.
         (self.members.update if self._free is None else self.members.intersection_update)(found)
-        self._free = np.nan_to_num(free, posinf=-1)
+        self._free = np.where(free == math.inf, -1, free)
 
     def refused(self, workload: Workload) -> None:
         slots, slot = self._retries.slots, self._retries.slot_of.get(workload)
         if slot is not None and self._free is not None:
             slots["refused_at"][slot] = self._free[slot]
             if workload in self._searching:
-                slots["searched_at"][slot] = self._now
+                slots["searched_in"][slot] = self._retries.epoch
 
     def finish(self) -> None:
         slots = self._retries.slots
         if self._free is not None:
             slots["refused_at"][self._among] = self._free[self._among]
-            searched = self._retries.among(self._searching) | (slots["searched_at"] == -math.inf)
-            slots["searched_at"][self._among & searched] = self._now
+        if self._has_searched:
+            searched = self._retries.among(self._searching) | (slots["searched_in"] == -math.inf)
+            slots["searched_in"][self._among & searched] = self._retries.epoch
 
     def _workloads(self, chosen: Mask) -> set[Workload]:
         return set(map(self._retries.workloads.__getitem__, np.flatnonzero(chosen).tolist()))

@@ -6,6 +6,8 @@ to see the cluster as it would be.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from malleo.scheduling.devices.allocator import DeviceAllocator
@@ -14,7 +16,7 @@ from malleo.scheduling.fairshare.tree import QueueTree
 from malleo.scheduling.model.devices import GPU, WHOLE, WHOLE_GPU, Device
 from malleo.scheduling.model.nodes import Allocation, Node, NodeAccount, batches_of
 from malleo.scheduling.model.podsets import NO_QUEUE
-from malleo.scheduling.model.resources import Amounts, as_queue_usage
+from malleo.scheduling.model.resources import Amounts, as_queue_usage, plus
 from malleo.scheduling.model.selectors import Labels
 from malleo.scheduling.state.changes import AllocationsChanged, Changes, NodeChanged
 from malleo.scheduling.state.gpu_demand import GpuDemand
@@ -23,6 +25,8 @@ from malleo.scheduling.state.transaction import Transaction, UndoLog
 
 Freed = Mapping[str, Amounts]
 """Capacity that would come free, by node."""
+
+_REQUESTS = attrgetter("info.requests")
 
 
 class Cluster:
@@ -44,6 +48,11 @@ class Cluster:
         """What is really in use, on the nodes that have a fresh reading."""
         self.max_cost = 0.0
         self._costs: Counter[float] = Counter()
+        self._softly_tainted = 0
+
+    @property
+    def has_soft_taints(self) -> bool:
+        return self._softly_tainted > 0
 
     def trial(self) -> Transaction:
         return Transaction(self.undo, trial=True)
@@ -53,6 +62,7 @@ class Cluster:
         self.queues.change_capacity(
             old.allocatable if old else {}, node.allocatable if node else {}
         )
+        self._softly_tainted += bool(node and node.soft_taints) - bool(old and old.soft_taints)
         if old:
             self._costs -= {abs(old.cost): 1}
         if node:
@@ -97,17 +107,28 @@ class Cluster:
         return self.accounts[node.name].free(node, resource)
 
     def freed_by(self, allocations: Iterable[Allocation]) -> Freed:
-        """An upper bound, since each pod with a device is taken to be the last one on it."""
-        freed: dict[str, dict[str, int]] = {}
+        return {node: self.freed_on(node, own) for node, own in self.by_node(allocations).items()}
+
+    def by_node(self, allocations: Iterable[Allocation]) -> dict[str, list[Allocation]]:
+        """The allocations that use capacity here."""
+        found: dict[str, list[Allocation]] = {}
         for each in self.present(allocations):
-            if each.node is None or each.holds:
-                continue
-            amounts = freed.get(each.node) or freed.setdefault(each.node, defaultdict(int))
-            for resource, amount in each.info.requests.items():
-                amounts[resource] += amount
-            if each.device:
-                for resource, amount in self.allocators[each.info.device_kind].overhead.items():
-                    amounts[resource] += amount
+            if each.node is not None and not each.holds:
+                found.setdefault(each.node, []).append(each)
+        return found
+
+    def freed_on(self, node: str, allocations: Sequence[Allocation]) -> Amounts:
+        """For allocations from `by_node`."""
+        freed: dict[str, int] = {}
+        for requests, alike in groupby(allocations, _REQUESTS):
+            count = len(list(alike))
+            for resource, amount in requests.items():
+                freed[resource] = freed.get(resource, 0) + amount * count
+        for kind, allocator in self.allocators.items():
+            if kind in freed and (
+                own := [a for a in allocations if a.device and a.info.device_kind == kind]
+            ):
+                freed = plus(freed, allocator.also_freed(node, own))
         return freed
 
     def objection(self, allocation: Allocation) -> str | None:

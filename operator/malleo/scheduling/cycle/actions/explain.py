@@ -9,6 +9,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from malleo.scheduling.cycle import backfill
+from malleo.scheduling.cycle.decisions import Verb
 from malleo.scheduling.cycle.diagnosis import diagnose
 from malleo.scheduling.cycle.state import CycleState
 from malleo.scheduling.model.reasons import PendingReason, Reason
@@ -28,8 +29,8 @@ _Known = dict[Hashable, PendingReason | None]
 
 def explain(cycle: CycleState) -> None:
     queues, now, known = cycle.queues, cycle.now, _Known()
-    since = queues.reservations.since
-    queues.unexplained |= dict.fromkeys(each for each in since if since[each] == now)
+    reserved = (each.workload for each in cycle.plan.decisions if each.verb is Verb.RESERVE)
+    queues.unexplained |= dict.fromkeys(reserved)
     few = len(queues.pending) <= FEW
     if few and (queues.sweep or queues.reasons_outdated_since <= now):
         queues.unexplained |= dict.fromkeys(queues.pending)
@@ -41,7 +42,7 @@ def explain(cycle: CycleState) -> None:
     # The newest go first, since their owners are the likeliest to be looking.
     while queues.unexplained and not (known and cycle.interrupted()):
         _explain(cycle, queues.unexplained.popitem()[0], known)
-    if queues.sweep and queues.next_sweep_at <= now:
+    if queues.sweep and cycle.is_due(queues.next_sweep_at):
         most, queues.next_sweep_at = len(known) + STEP, now + STEP_SECONDS
         while queues.sweep and len(known) < most and not (known and cycle.interrupted()):
             _explain(cycle, queues.sweep.pop(), known)

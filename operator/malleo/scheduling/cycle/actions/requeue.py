@@ -12,6 +12,7 @@ def requeue(cycle: CycleState) -> None:
     ledger, queues, work, now = cycle.ledger, cycle.queues, cycle.queues.work, cycle.now
     dismiss_idle(ledger, now)
     ledger.give_up_on_overdue(now)
+    cycle.is_idle = not (work.changed or work.capacity_freed or work.usage_rose or work.arrivals)
     work.changed.update(queues.timers.pop_due(now))
     changed = _update_queues(cycle)
 
@@ -20,8 +21,9 @@ def requeue(cycle: CycleState) -> None:
     affects_all = (
         work.capacity_freed or contended or any(_affects_others(cycle, w) for w in changed)
     )
-    if affects_all:
+    if affects_all or changed:
         queues.retries.cluster_changed(now)
+    if affects_all:
         queues.reasons_outdated_since = min(queues.reasons_outdated_since, now)
     woken = set(
         filter(work.may_have_awaited_pod, queues.retry_on_pod_added if work.arrivals else ())
@@ -39,7 +41,9 @@ def requeue(cycle: CycleState) -> None:
     queues.unexplained |= dict.fromkeys(each for each in cycle.changed if each in queues.pending)
     if cycle.uses_shortlists:
         queues.index(now)
-        cycle.repeats_searches = not cycle.stopped and queues.retries.start_searches(now)
+        if not cycle.stopped and cycle.is_due(queues.retries.next_search_at):
+            cycle.repeats_searches = True
+            queues.retries.start_searches(now)
     else:
         queues.retries.next_search_at = math.inf
     if not cycle.is_full:

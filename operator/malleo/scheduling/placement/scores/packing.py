@@ -17,10 +17,11 @@ def packing(index: NodeIndex, template: PodTemplateInfo) -> NodeScore:
 
     def score(node: Node, device: Device | None) -> float:
         used, has = cluster.accounts[node.name].used, node.allocatable
-        if requests:
-            fullness = max([(used[resource] + n) / has[resource] for resource, n in requests])
-        else:  # nothing would stop pods that request nothing from piling up, so they spread
-            fullness = -used["pods"] / has.get("pods", 1)
+        # Nothing would stop pods that request nothing from piling up, so those spread.
+        fullness = 0 if requests else -used["pods"] / has.get("pods", 1)
+        for resource, amount in requests:
+            if (fraction := (used[resource] + amount) / has[resource]) > fullness:
+                fullness = fraction
         if device and share:
             use = cluster.gpus.nodes[node.name].shared.get(device.id, _IDLE)
             fullness = _on_device(use, device, share) + fullness * TIE_BREAK
