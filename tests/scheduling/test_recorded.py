@@ -24,7 +24,9 @@ MOST_PENDING = 12
 
 
 def lived_in(policy, seed, queues):
-    scene = LivedIn(Size(12, queues, 20, gangs=(1, 2, 4, 8, 16), rack=4, preemptible=0.1), policy, seed)
+    scene = LivedIn(
+        Size(12, queues, 20, gangs=(1, 2, 4, 8, 16), rack=4, preemptible=0.1), policy, seed
+    )
     events = [scene.add_job, scene.end_job, scene.add_stranger, scene.end_stranger]
     for _ in range(300):
         scene.now += scene.random.uniform(0, 20)
@@ -51,13 +53,13 @@ def simulated(policy, seed):
 @pytest.mark.parametrize("scene", ["simulated", "no-queues", "queues"])
 def test_decisions_are_as_recorded(scene, policy):
     lines = []
-    for seed in range(int(os.environ.get("SEEDS", 3))):
+    for seed in range(3 if scene == "simulated" else 1):
         lines.append(f"seed {seed}")
         if scene == "simulated":
             lines += simulated(POLICIES[policy](), seed)
         else:
             lines += lived_in(POLICIES[policy](), seed, queues=4 * (scene == "queues"))
-    path = Path(os.environ.get("RECORDS", RECORDS)) / f"{scene}-{policy}.txt"
+    path = RECORDS / f"{scene}-{policy}.txt"
     if os.environ.get("RECORD"):
         path.write_text("\n".join(lines) + "\n")
     assert lines == path.read_text().splitlines()

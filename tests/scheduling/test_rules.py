@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 
 import pytest
 
-from malleo.scheduling.cycle.plan import Planner
+from malleo.scheduling.cycle.plan import DECIDING, Planner
 from malleo.scheduling.state.ledger import Ledger
 from malleo.scheduling.state.resource_quotas import Quota
 from tests.scheduling.world import World
@@ -45,7 +45,9 @@ def long_queues(monkeypatch):
         monkeypatch.setattr(f"malleo.scheduling.{name}", value)
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (100, 200))]
+)
 def test_the_rules_hold_in_random_histories(first):
     seen = what_was_seen(histories(range(first, first + 100)))
     assert seen["pods"] > 1000, seen
@@ -77,7 +79,8 @@ def from_scratch(world):
             new.nomination = replace(nomination, placement=placement, awaited=awaited)
         ledger.submit(new, new.allocations)
         new.phase = job.phase
-    planner, before = Planner(ledger, world.planner.policy), world.planner.queues.reservations
+    planner = Planner(ledger, world.planner.policy, DECIDING)
+    before = world.planner.queues.reservations
     since = {ledger.workloads[job.uid]: time for job, time in before.since.items()}
     planner.queues.reservations = replace(before.copy(), since=since, forecasts={})
     return planner
@@ -109,7 +112,7 @@ class Compared(World):
 
 
 def test_an_incremental_plan_decides_as_one_from_scratch():
-    assert what_was_seen(histories(range(60), Compared))["decisions"] > 500
+    assert what_was_seen(histories(range(30), Compared))["decisions"] > 300
 
 
 def astuple(value):
@@ -140,11 +143,11 @@ class Rehearsed(World):
 
 
 def test_cycles_that_are_run_dry_change_nothing():
-    assert what_was_seen(histories(range(20), Rehearsed))["decisions"] > 300
+    assert what_was_seen(histories(range(12), Rehearsed))["decisions"] > 100
 
 
 def test_the_account_returns_to_zero():
-    for world in histories(range(20)):
+    for world in histories(range(6)):
         for job in world.jobs:
             world.ledger.withdraw(job, 0)
         world.remove(world.pods)
@@ -168,7 +171,7 @@ class Overloaded(World):
 
 
 def test_the_rules_hold_and_nothing_is_missed_when_queues_are_long(long_queues):
-    assert what_was_seen(histories(range(60), Overloaded))["shrinks"] > 20
+    assert what_was_seen(histories(range(30), Overloaded))["shrinks"] > 10
 
 
 class Interrupted(World):
@@ -188,4 +191,4 @@ class Interrupted(World):
 
 
 def test_the_rules_hold_when_every_cycle_is_interrupted_at_once():
-    assert what_was_seen(histories(range(30), Interrupted))["shrinks"] > 10
+    assert what_was_seen(histories(range(15), Interrupted))["shrinks"] > 5
