@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from malleo.scheduling.cycle import backfill, growth
 from malleo.scheduling.cycle.admission import Outcome, try_to_admit
@@ -10,40 +10,31 @@ from malleo.scheduling.cycle.state import CycleState
 from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.placement.node_table import Mask
 from malleo.scheduling.queueing.capacity_bounds import ANY_PRIORITY
-from malleo.scheduling.queueing.retries import BoundedShortlist, Shortlist
+from malleo.scheduling.queueing.retries import BoundedShortlist, Shortlist, Slots
 from malleo.scheduling.queueing.workload_queue import Cursor, Entry, WorkloadQueue
 
 
 class Pass:
-    """A pass is over the pending or the growing workloads, or both, of one priority or of all.
+    """With short queues, a pass tries every workload that it is given.
 
-    With long queues it is over a shortlist of them. `among` narrows that to certain workloads.
+    With long queues it tries a shortlist, from the workloads whose slots `among` selects.
     """
 
     def __init__(
         self,
         cycle: CycleState,
-        priority: int | None = None,
-        grows: bool | None = None,
-        among: Iterable[Workload] | None = None,
-        searches: bool = True,
+        among: Callable[[Slots], Mask],
+        level: float | None = ANY_PRIORITY,
     ) -> None:
+        """`level` bounds what the workloads could preempt. With None, none of them searches."""
         self._cycle = cycle
         self._shortlist = Shortlist()
         self._state: tuple[int, int] | None = None
         if cycle.uses_shortlists:
             retries = cycle.queues.retries
-            slots = retries.slots
-            chosen: Mask = slots["need"] < math.inf if among is None else retries.among(among)
-            if priority is not None:
-                chosen &= slots["priority"] == priority
-            if grows is not None:
-                chosen &= slots["grows"] == grows
-            self._shortlist = shortlist = BoundedShortlist(retries, chosen, cycle.interrupted)
-            # Nobody waits for a growth, so its searches are background work.
-            if searches and (cycle.repeats_searches or not grows):
-                level = ANY_PRIORITY if priority is None else priority
-                shortlist.choose_searches(level, cycle.repeats_searches)
+            self._shortlist = BoundedShortlist(retries, among(retries.slots), cycle.interrupted)
+            if level is not None:
+                self._shortlist.choose_searches(level, cycle.repeats_searches)
             self._update()
         self.members = self._shortlist.members
         self.may_search = self._shortlist.may_search
@@ -59,7 +50,18 @@ class Pass:
         if self.members is None:
             return (e for level in queue.levels.values() for each in level.values() for e in each)
         entries = filter(None, map(queue.entries.get, self.members))
-        return iter(heapq.nsmallest(most, entries, key=lambda entry: (-entry.group[0], entry)))
+        return iter(heapq.nsmallest(most, entries))
+
+    def in_order(self, queue: WorkloadQueue) -> Iterator[Entry]:
+        """By priority and rank, whatever the queue. A pass seldom gets far, so this sorts lazily."""
+        members = queue.entries if self.members is None else self.members
+        heap, count = list(filter(None, map(queue.entries.get, members))), 0
+        while heap:
+            if count != len(members):  # the shortlist has shrunk
+                heap, count = [entry for entry in heap if entry.workload in members], len(members)
+                heapq.heapify(heap)
+            if heap:
+                yield heapq.heappop(heap)
 
     def only_members(self, entries: Iterable[Entry]) -> Iterable[Entry]:
         """The members become fewer as the pass goes on, so this filters lazily."""

@@ -147,7 +147,8 @@ class PodTemplateInfo:
     @cached_property
     def node_rules_key(self) -> Hashable:
         """Templates with the same key may use the same nodes, whatever runs there."""
-        return intern(self.node_affinity, self.volume_affinity, self.tolerations, self.refused_on)
+        selectors = self.node_affinity, self.volume_affinity
+        return intern(selectors, self.tolerations, self.refused_on, self.pod.device_kind)
 
     @cached_property
     def fit_key(self) -> Hashable:

@@ -1,5 +1,6 @@
 """The checks of one pod against one node that involve no other node."""
 
+from malleo.scheduling.devices.shared_gpu import NO_GPU
 from malleo.scheduling.model.nodes import Allocation, Node, NodeAccount
 from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo
 from malleo.scheduling.model.reasons import FilterFailure
@@ -37,6 +38,8 @@ def unsuitable(node: Node, template: PodTemplateInfo) -> FilterFailure | None:
     for selector in template.volume_affinity:
         if not selector.matches(node.name, node.labels):
             return VOLUME_AFFINITY
+    if template.pod.share and not node.devices:
+        return NO_GPU
     return REFUSED if node.name in template.refused_on else None
 
 

@@ -188,12 +188,13 @@ class Gang:
             return feasible.best(1, allowed)
         choices = (self._index.feasible(each.pod_set.template).node_count for each in later)
         ample = all(n > 2 * len(each.pods) for n, each in zip(choices, later, strict=True))
-        costs = []
-        for ranked in feasible.best(MOST_COMPARED if ample else feasible.node_count, allowed):
-            cost = sum(self._displaced(ranked[1], step.pod_set, each.pod_set) for each in later)
-            if not cost:
-                return [ranked]
-            costs.append((cost, ranked))
+        costs: list[tuple[int, Ranked]] = []
+        for most in (MOST_COMPARED,) if ample else (MOST_COMPARED, feasible.node_count):
+            for ranked in feasible.best(most, allowed)[len(costs) :]:
+                cost = sum(self._displaced(ranked[1], step.pod_set, each.pod_set) for each in later)
+                if not cost:
+                    return [ranked]
+                costs.append((cost, ranked))
         return [min(costs)[1]] if costs else []
 
     def _displaced(self, name: str, pod_set: PodSet, other: PodSet) -> int:

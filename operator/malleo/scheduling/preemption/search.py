@@ -84,8 +84,10 @@ class Search:
             self._floor_in_queue(workload, size, other) < other.size
             for priority, level in self._queues.victim_candidates.levels.items()
             if priority <= spec.priority
-            for _, _, _, other, _ in level.get(spec.queue, ())[-MOST_DONORS:]
-            if other is not workload and self.may_shrink_now(other) and other.has_surplus
+            for entry in level.get(spec.queue, ())[-MOST_DONORS:]
+            if (other := entry.workload) is not workload
+            and self.may_shrink_now(other)
+            and other.has_surplus
         )
 
     def _floor_in_queue(self, preemptor: Workload, size: int, victim: Workload) -> int:

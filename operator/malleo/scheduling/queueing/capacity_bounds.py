@@ -58,8 +58,8 @@ class CapacityBounds:
         self._caps: NDArray[np.int8] = np.zeros((0, 0), np.int8)
         """By template and node, an index into `_CAPS`."""
         self._levels: dict[float, _Level] = {}
-        self._lost: dict[Hashable, Floats] = {}
-        """The last few answers of `lost_to`."""
+        self._lost: list[tuple[Freed, bytes, Floats]] = []
+        """The last few answers of `lost_to`, with the caps and the capacity that they were for."""
         self._spec_version = 0
         self._takeable: dict[Workload, dict[Allocation, int]] = {}
         self._takeable_on: defaultdict[str | None, dict[Allocation, int]] = defaultdict(dict)
@@ -104,7 +104,7 @@ class CapacityBounds:
         if rows := list(state.outdated):
             self._update(state, np.array(rows), self._available(level, rows))
             state.outdated.clear()
-        new = [n for n in np.flatnonzero(np.isnan(state.totals)).tolist() if n in self._pod_sets]
+        new = np.flatnonzero(np.isnan(state.totals))
         step = CELLS_AT_ONCE // max(1, nodes) + 1
         for start in range(0, len(new), step):
             if start and interrupted():
@@ -119,15 +119,13 @@ class CapacityBounds:
         """By template, how much lower the level FREE is if some nodes offer at most `caps`."""
         rows = self._table.rows_of(caps)
         available = self._levels[FREE].available[:, rows]
-        most = np.array(
-            [[each.get(r, 0) for each in caps.values()] for r in self._resources], float
-        )
-        capped = np.clip(most, 0, available)
-        key = rows.tobytes(), available.tobytes(), capped.tobytes()
-        if key not in self._lost:
+        state = available.tobytes()
+        if (lost := next((n for c, s, n in self._lost if s == state and c == caps), None)) is None:
+            most = [[each.get(r, 0) for each in caps.values()] for r in self._resources]
+            capped = np.clip(np.array(most, float), 0, available)
             lost = self._count_on(rows, available) - self._count_on(rows, capped)
-            self._lost = {**dict(list(self._lost.items())[-4:]), key: lost}
-        return self._lost[key]
+            self._lost = [(caps, state, lost), *self._lost[:4]]
+        return lost
 
     def _update(self, state: _Level, rows: Integers, available: Floats) -> None:
         changed = (available != state.available[:, rows]).any(axis=0)
@@ -178,7 +176,7 @@ class CapacityBounds:
                 np.zeros((0, nodes), np.int8),
             )
         if self._spec_version != table.spec_version and len(self._requests):
-            rows, self._lost = np.flatnonzero(table.spec_versions > self._spec_version), {}
+            rows, self._lost = np.flatnonzero(table.spec_versions > self._spec_version), []
             for state in self._levels.values():  # take those nodes out while the old caps hold
                 self._update(state, rows, np.zeros((len(resources), len(rows))))
                 state.outdated.update(rows.tolist())
@@ -201,7 +199,7 @@ class CapacityBounds:
         self._caps[number] = self._caps_of(pod_set, slice(None))
         for state in self._levels.values():
             state.totals[number] = math.nan
-        self._lost = {}
+        self._lost = []
 
     def _caps_of(self, pod_set: PodSet, rows: Integers | slice) -> Integers:
         suitable = self._table.failures(pod_set.template).codes[rows] == 0

@@ -2,13 +2,16 @@
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from functools import partial
 
+from malleo.scheduling.fairshare.tree import Queue
 from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo
 from malleo.scheduling.model.podsets import PodSet
 from malleo.scheduling.model.reasons import Reason
+from malleo.scheduling.model.resources import Amounts
 from malleo.scheduling.model.selectors import Toleration
 from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.placement.node_table import NodeTable
@@ -57,8 +60,8 @@ class SchedulingQueues:
         self.next_sweep_at = math.inf
         self.reservations = Reservations()
         self.retries = Retries(ledger.changes, CapacityBounds(ledger, table))
-        self._covered: dict[str, tuple[object, list[Workload]]] = {}
-        """The last answer of `within_guarantee` for each queue, and what it was based on."""
+        self._guarantees: dict[str, tuple[Queue, Amounts]] = {}
+        """Each queue and its usage, as of the last `index_guarantees`."""
         self._ledger, self._policy = ledger, policy
         self._ending_of: dict[Workload, Ending] = {}
         self._unindexed: set[Workload] = set()
@@ -107,7 +110,7 @@ class SchedulingQueues:
         self.reservations.forecasts.pop(workload, None)
         if not lacks:
             self.reservations.since.pop(workload, None)
-        self._note_change(workload)
+        self._unindexed.add(workload)
         for when in (starves_at, policy.review_at(workload, now)):
             if now < when < math.inf:
                 self.timers.set(workload, when)
@@ -133,7 +136,6 @@ class SchedulingQueues:
         self.unexplained.pop(workload, None)
         self.timers.cancel(workload)
         self._drop_ending(workload)
-        self._note_change(workload)
         self._unindexed.discard(workload)
         self.retries.put(workload, None)
         self.retries.bounds.set_takeable(workload, {})
@@ -146,28 +148,26 @@ class SchedulingQueues:
         """Brings `retries` up to date, which only cycles with long queues need."""
         while self._unindexed:
             workload = self._unindexed.pop()
+            self._guarantees.pop(workload.spec.queue, None)
             self.retries.put(workload, self._need(workload))
             self.retries.bounds.set_takeable(workload, _takeable(workload, now))
 
-    def within_guarantee(self, name: str) -> list[Workload]:
-        """The queue's pending workloads whose minimum its guarantee covers."""
-        own = self._ledger.cluster.queues[name]
-        basis, found = self._covered.get(name, (None, []))
-        if basis != (own.queue, own.used):
-            entries = (e for level in self.pending.levels.values() for e in level.get(name, ()))
-            waiting = (entry.workload for entry in entries if not entry.workload.allocations)
-            found = [w for w in waiting if own.queue.covers(own.used, w.spec.minimum_usage)]
-            self._covered[name] = (own.queue, dict(own.used)), found
-        return found
+    def index_guarantees(self, names: Iterable[str]) -> None:
+        """Notes in `retries` which pending workloads of those queues their guarantee covers."""
+        for name in names:
+            own = self._ledger.cluster.queues[name]
+            if self._guarantees.get(name) != (own.queue, own.used):
+                self._guarantees[name] = own.queue, dict(own.used)
+                entries = (e for level in self.pending.levels.values() for e in level.get(name, ()))
+                covers = partial(own.queue.covers, own.used)
+                self.retries.set_guaranteed(
+                    {e.workload: covers(e.workload.spec.minimum_usage) for e in entries}
+                )
 
     def _node_changed(self, change: NodeChanged) -> None:
         forecasts = self.reservations.forecasts
         for workload in [each for each in forecasts if change.name in forecasts[each].spare]:
             del forecasts[workload]
-
-    def _note_change(self, workload: Workload) -> None:
-        self._unindexed.add(workload)
-        self._covered.pop(workload.spec.queue, None)
 
     def _starves_at(self, workload: Workload) -> float:
         never_fits = workload.pending and workload.pending.reason is Reason.NEVER_FITS

@@ -8,13 +8,14 @@ changed, and after that in turn with the others whose bound says that victims mi
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import numpy as np
 
 from malleo.scheduling.model.podsets import PodSet
 from malleo.scheduling.model.workload import Workload
-from malleo.scheduling.placement.node_table import Mask
+from malleo.scheduling.placement.node_table import Integers, Mask
 from malleo.scheduling.queueing.capacity_bounds import FREE, CapacityBounds, Floats
 from malleo.scheduling.state.changes import CapacityFreed, Changes
 from malleo.scheduling.state.cluster import Freed
@@ -23,19 +24,34 @@ SEARCH_SECONDS = 0.1
 SEARCHES = 2
 """Every SEARCH_SECONDS, this many workloads of each shortlist get another search for victims."""
 
-_SLOT = np.dtype(
-    [
-        ("template", np.intp),
-        ("need", float),  # how many such pods it must have; infinite in an unused slot
-        ("priority", float),
-        ("estimate", float),
-        ("refused_at", float),  # the lowest free bound since the last refusal
-        ("searched_in", float),  # the epoch of the last search; minus infinity if one is due now
-        ("grows", np.bool_),
-        ("over_quota", np.bool_),
-    ],
-    align=True,
-)
+
+@dataclass(slots=True)
+class Slots:
+    """One element of each array for each queued workload."""
+
+    template: Integers
+    need: Floats
+    """How many such pods the workload must have. It is infinite in an unused slot."""
+    priority: Floats
+    estimate: Floats
+    refused_at: Floats
+    """The lowest bound on free capacity since the last refusal."""
+    searched_in: Floats
+    """The epoch of the last search for victims, or minus infinity if the first is still due."""
+    grows: Mask
+    guaranteed: Mask
+    over_quota: Mask
+
+    @classmethod
+    def unused(cls, count: int) -> "Slots":
+        floats, flags = np.full((5, count), math.inf), np.zeros((3, count), np.bool_)
+        return cls(np.zeros(count, np.intp), *floats, *flags)
+
+    def extended(self, count: int) -> "Slots":
+        more = Slots.unused(count)
+        return Slots(
+            *(np.append(getattr(self, f.name), getattr(more, f.name)) for f in fields(self))
+        )
 
 
 class Need(NamedTuple):
@@ -54,7 +70,7 @@ class Held(NamedTuple):
 class Retries:
     def __init__(self, changes: Changes, bounds: CapacityBounds) -> None:
         self.bounds = bounds
-        self.slots = np.zeros(0, _SLOT)
+        self.slots = Slots.unused(0)
         self.slot_of: dict[Workload, int] = {}
         self.workloads: dict[int, Workload] = {}
         self.epoch = 0
@@ -69,31 +85,24 @@ class Retries:
         """Forgets the workload's refusals. With no need, forgets the workload."""
         template = self.bounds.acquire(need.pod_set) if need else 0
         if (slot := self.slot_of.pop(workload, None)) is not None:
-            self.bounds.release(self.slots["template"].item(slot))
-            self.slots[slot] = 0, math.inf, math.nan, 0, 0, 0, False, False
+            self.bounds.release(self.slots.template.item(slot))
+            self.slots.template[slot], self.slots.need[slot] = 0, math.inf
             self._unused.append(slot)
             del self.workloads[slot]
         if need is None:
             return
         if not self._unused:
-            known = len(self.slots)
-            self.slots = np.resize(self.slots, known + known // 2 + 16)
-            self.slots[known:] = 0, math.inf, math.nan, 0, 0, 0, False, False
-            self._unused = list(range(known, len(self.slots)))
-        self.slot_of[workload] = slot = self._unused.pop()
-        self.workloads[slot] = workload
-        estimate = math.inf if workload.size or workload.estimate is None else workload.estimate
-        priority = workload.spec.priority
-        self.slots[slot] = (
-            template,
-            need.pods,
-            priority,
-            estimate,
-            -1,
-            -math.inf,
-            need.grows,
-            False,
-        )
+            known = len(self.slots.need)
+            self.slots = self.slots.extended(known // 4 + 16)
+            self._unused = list(range(known, len(self.slots.need)))
+        slots, slot = self.slots, self._unused.pop()
+        self.slot_of[workload], self.workloads[slot] = slot, workload
+        slots.template[slot], slots.need[slot], slots.grows[slot] = template, need.pods, need.grows
+        slots.priority[slot] = workload.spec.priority
+        known_end = not workload.size and workload.estimate is not None
+        slots.estimate[slot] = workload.estimate if known_end else math.inf
+        slots.refused_at[slot], slots.searched_in[slot] = -1, -math.inf
+        slots.guaranteed[slot] = slots.over_quota[slot] = False
 
     def cluster_changed(self, now: float) -> None:
         self.epoch += 1
@@ -108,21 +117,25 @@ class Retries:
         self.next_search_at = self._last_search_at + SEARCH_SECONDS
 
     def forget_refusals(self) -> None:
-        self.slots["refused_at"], self.slots["over_quota"] = -1, False
+        self.slots.refused_at[:], self.slots.over_quota[:] = -1, False
 
     def among(self, workloads: Iterable[Workload]) -> Mask:
-        chosen = np.zeros(len(self.slots), np.bool_)
+        chosen = np.zeros(len(self.slots.need), np.bool_)
         chosen[[self.slot_of[each] for each in workloads if each in self.slot_of]] = True
         return chosen
 
+    def set_guaranteed(self, guaranteed: dict[Workload, bool]) -> None:
+        for workload, covered in guaranteed.items():
+            self.slots.guaranteed[self.slot_of[workload]] = covered
+
     def set_need(self, workload: Workload, count: int) -> None:
         if workload in self.slot_of:
-            self.slots["need"][self.slot_of[workload]] = count
+            self.slots.need[self.slot_of[workload]] = count
 
     def set_over_quota(self, workload: Workload) -> None:
         """Free capacity is of no use to the workload until its queue or namespace uses less."""
         if workload in self.slot_of:
-            self.slots["over_quota"][self.slot_of[workload]] = True
+            self.slots.over_quota[self.slot_of[workload]] = True
             self._over_quota["queue", workload.spec.queue].add(workload)
             self._over_quota["namespace", workload.spec.namespace].add(workload)
 
@@ -131,8 +144,8 @@ class Retries:
             return
         for key in (("queue", change.queue), ("namespace", change.namespace)):
             if workloads := self._over_quota.pop(key, None):
-                freed = self.among(workloads) & self.slots["over_quota"]
-                self.slots["over_quota"][freed], self.slots["refused_at"][freed] = False, -1
+                freed = self.among(workloads) & self.slots.over_quota
+                self.slots.over_quota[freed], self.slots.refused_at[freed] = False, -1
 
 
 class Shortlist:
@@ -156,7 +169,10 @@ class Shortlist:
 class BoundedShortlist(Shortlist):
     def __init__(self, retries: Retries, among: Mask, interrupted: Callable[[], bool]) -> None:
         self.members: set[Workload] = set()
-        self._retries, self._among = retries, among
+        self._retries, self._among = (
+            retries,
+            np.flatnonzero(among & (retries.slots.need < math.inf)),
+        )
         self._interrupted = interrupted
         self._searching: set[Workload] = set()
         self._has_searched = False
@@ -164,49 +180,53 @@ class BoundedShortlist(Shortlist):
 
     def choose_searches(self, level: float, repeat: bool) -> None:
         retries, slots = self._retries, self._retries.slots
-        age = slots["searched_in"]
         self._has_searched = True
-        due = self._among & (age < retries.epoch if repeat else age == -math.inf)
-        if not due.any():
+        due = self._among[slots.searched_in[self._among] < (retries.epoch if repeat else -1)]
+        if not len(due):
             return
-        due &= retries.bounds.totals(level, self._interrupted)[slots["template"]] >= slots["need"]
-        again = np.flatnonzero(due & (age > -math.inf))
-        if len(again) > SEARCHES:
-            due[again[np.argpartition(age[again], SEARCHES)[SEARCHES:]]] = False
+        reach = retries.bounds.totals(level, self._interrupted)
+        due = due[reach[slots.template[due]] >= slots.need[due]]
+        is_first = slots.searched_in[due] == -math.inf
+        if len(again := due[~is_first]) > SEARCHES:
+            again = again[np.argpartition(slots.searched_in[again], SEARCHES)[:SEARCHES]]
             retries.continue_searches()
-        self._searching = self._workloads(due)
+        self._searching = self._workloads(np.append(due[is_first], again))
 
     def may_search(self, workload: Workload) -> bool:
         return workload in self._searching or workload not in self._retries.slot_of
 
     def update(self, held: Held | None) -> None:
         bounds, slots = self._retries.bounds, self._retries.slots
-        if not self._among.any():
+        if not len(self._among):
             return
-        free = bounds.totals(FREE, self._interrupted)[slots["template"]]
+        templates = slots.template[self._among]
+        free = bounds.totals(FREE, self._interrupted)[templates]
         if held:
-            lost = bounds.lost_to(held.spare)[slots["template"]]
-            free = np.where(slots["estimate"] <= held.seconds, free, free - lost)
-        fitting = self._among & (free >= slots["need"]) & (free > slots["refused_at"])
-        found = self._workloads(fitting & ~slots["over_quota"]) | self._searching
+            free -= bounds.lost_to(held.spare)[templates] * (
+                slots.estimate[self._among] > held.seconds
+            )
+        rose = self._among[
+            free > np.maximum(slots.refused_at[self._among], slots.need[self._among] - 1)
+        ]
+        found = self._workloads(rose[~slots.over_quota[rose]]) | self._searching
         # Cursors refer to this very set. Capacity only falls during a pass, so it only shrinks.
         (self.members.update if self._free is None else self.members.intersection_update)(found)
         self._free = np.where(free == math.inf, -1, free)
 
     def refused(self, workload: Workload) -> None:
-        slots, slot = self._retries.slots, self._retries.slot_of.get(workload)
-        if slot is not None and self._free is not None:
-            slots["refused_at"][slot] = self._free[slot]
+        slots, slot = self._retries.slots, self._retries.slot_of[workload]
+        if slot in self._among and self._free is not None:
+            slots.refused_at[slot] = self._free[np.searchsorted(self._among, slot)]
             if workload in self._searching:
-                slots["searched_in"][slot] = self._retries.epoch
+                slots.searched_in[slot] = self._retries.epoch
 
     def finish(self) -> None:
-        slots = self._retries.slots
+        retries, slots = self._retries, self._retries.slots
         if self._free is not None:
-            slots["refused_at"][self._among] = self._free[self._among]
+            slots.refused_at[self._among] = self._free
         if self._has_searched:
-            searched = self._retries.among(self._searching) | (slots["searched_in"] == -math.inf)
-            slots["searched_in"][self._among & searched] = self._retries.epoch
+            slots.searched_in[self._among[slots.searched_in[self._among] < -1]] = retries.epoch
+            slots.searched_in[[retries.slot_of[each] for each in self._searching]] = retries.epoch
 
-    def _workloads(self, chosen: Mask) -> set[Workload]:
-        return set(map(self._retries.workloads.__getitem__, np.flatnonzero(chosen).tolist()))
+    def _workloads(self, slots: Integers) -> set[Workload]:
+        return set(map(self._retries.workloads.__getitem__, slots.tolist()))

@@ -13,6 +13,7 @@ Rank = tuple[float, ...]
 
 
 class Entry(NamedTuple):
+    negative_priority: int
     rank: Rank
     name: str
     uid: str
@@ -39,7 +40,7 @@ class WorkloadQueue:
 
     def put(self, workload: Workload, rank: Rank, key: Hashable = None) -> None:
         group = workload.spec.priority, workload.spec.queue, key
-        self.insert(Entry(rank, workload.name, workload.uid, workload, group))
+        self.insert(Entry(-group[0], rank, workload.name, workload.uid, workload, group))
 
     def insert(self, entry: Entry) -> None:
         if self.entries.get(entry.workload) != entry:
@@ -70,7 +71,7 @@ class WorkloadQueue:
 
 
 def merged(runs: Sequence[Iterable[Entry]]) -> Iterable[Entry]:
-    return runs[0] if len(runs) == 1 else heapq.merge(*runs, key=lambda entry: entry[:3])
+    return runs[0] if len(runs) == 1 else heapq.merge(*runs, key=lambda entry: entry[:4])
 
 
 def first_of_each_group(entries: Iterable[Entry], most: int) -> Iterator[Entry]:

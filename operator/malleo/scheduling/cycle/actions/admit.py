@@ -28,7 +28,7 @@ def admit(cycle: CycleState) -> None:
 
 def _admit_at(cycle: CycleState, priority: int, queues: list[WorkloadQueue]) -> None:
     admits_first = cycle.policy.admits_first
-    current = Pass(cycle, priority, grows=False if admits_first else None)
+    current = Pass(cycle, lambda s: (s.priority == priority) & ~(s.grows & admits_first), priority)
     entries: dict[str, list[Iterable[Entry]]] = {}
     for queue in queues:
         for name, own in current.by_queue(queue, priority).items():
@@ -74,7 +74,9 @@ def _at_minimum_above(cycle: CycleState, priority: int) -> list[Workload]:
     """Jobs of a higher priority that are at their minimum and have capacity to grow, by rank."""
     if all(each <= priority for each in cycle.growing.levels) and not cycle.plan.changed:
         return []
-    found = rivals(cycle, Pass(cycle, grows=True, searches=False), MOST_CLAIMANTS, above=priority)
+    found = rivals(
+        cycle, Pass(cycle, lambda slots: slots.grows, None), MOST_CLAIMANTS, above=priority
+    )
     return [each for each in found if each.size == each.spec.minimum][:MOST_AT_ONCE]
 
 

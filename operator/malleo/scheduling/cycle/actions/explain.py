@@ -20,7 +20,7 @@ FEW = 16
 """With no more pending workloads than this, every cycle that could affect them sweeps them all."""
 SWEEP_SECONDS = 10
 """Otherwise, a sweep begins this long after the first change."""
-STEP_SECONDS = 0.1
+STEP_SECONDS = 0.2
 STEP = 4
 """It then works out this many reasons in each step. Equivalent workloads share one."""
 

@@ -9,6 +9,7 @@ from malleo.scheduling.cycle.passes import Pass
 from malleo.scheduling.cycle.state import CycleState
 from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.policies.free_capacity import FreeCapacity
+from malleo.scheduling.queueing.capacity_bounds import ANY_PRIORITY
 from malleo.scheduling.queueing.workload_queue import (
     Cursor,
     WorkloadQueue,
@@ -27,7 +28,10 @@ MOST_AT_ONCE = 128
 def grow(cycle: CycleState) -> None:
     if not cycle.policy.admits_first or not (cycle.growing or cycle.plan.changed):
         return
-    current = Pass(cycle, grows=True)
+    # Nobody waits for a growth, so with long queues its searches are background work.
+    current = Pass(
+        cycle, lambda slots: slots.grows, ANY_PRIORITY if cycle.repeats_searches else None
+    )
     heads = first_of_each_group(current.best_entries(cycle.growing, MOST_RIVALS), MOST_CLAIMANTS)
     for workload in _by_rank(cycle, (e.workload for e in heads if current.may_search(e.workload))):
         if not cycle.has_grown(workload) and growth.may_grow(cycle, workload):

@@ -13,7 +13,7 @@ def replace_lost_pods(cycle: CycleState) -> None:
         entries = [
             cycle.queues.pending.entries[w] for w in sorted(depleted, key=cycle.service_order)
         ]
-        current = Pass(cycle, among=depleted)
+        current = Pass(cycle, lambda _: cycle.queues.retries.among(depleted))
         cursor = current.cursor(entries)
         while not cycle.should_stop() and (entry := cursor.peek()):
             if current.admit(cursor, entry.workload):
