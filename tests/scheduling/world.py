@@ -60,7 +60,7 @@ def first(job):
 
 
 class World(Bench):
-    """The seed chooses the policy, whether there are queues, and whether jobs have placement rules."""
+    """The seed chooses the policy, and whether there are queues and placement rules."""
 
     most_cycles = MOST_JOBS + 2
 

@@ -173,7 +173,7 @@ def _reservations(cycle: CycleState) -> list[Reservation]:
 
 
 def _note_what_was_taken(cycle: CycleState) -> None:
-    """Where forecasts are costly, one that others have cut into serves until the next idle cycle."""
+    """Where forecasts are kept, one that others have cut into serves until an idle cycle."""
     forecasts = cycle.queues.reservations.forecasts
     while cycle.taken:
         taker, placement = cycle.taken.pop()

@@ -139,6 +139,11 @@ class PodTemplateInfo:
         """Terms that select the pods whose arrival can make this one schedulable."""
         return *self.affinity, *(rule.as_term(self.pod.namespace) for rule in self.spread)
 
+    @property
+    def terms(self) -> tuple[PodTerm, ...]:
+        """Terms that select all the pods that the template's required rules are about."""
+        return *self.pod.anti_affinity, *self.awaited_terms
+
     @cached_property
     def depends_on_pods(self) -> bool:
         """Whether other pods can keep this one off a node that has the resources for it."""

@@ -1,14 +1,15 @@
 """What a workload's owner asks for: sets of pods, and the terms on which they run."""
 
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from malleo.scheduling.model.devices import GPU, WHOLE
-from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo, intern
+from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo, PodTerm, intern
 from malleo.scheduling.model.resources import Amounts, as_queue_usage, plus
+from malleo.scheduling.model.selectors import Labels
 
 NO_QUEUE = ""
 """Work outside any Queue counts as one more queue, of weight 1 and with no guarantee or limit."""
@@ -61,6 +62,11 @@ class PodSet:
             ):
                 return term.topology_key
         return None
+
+    def may_be_selected_by(self, term: PodTerm, namespaces: Mapping[str, Labels]) -> bool:
+        if self.template.index_label in term.labels:
+            return True
+        return any(term.selects(pod, namespaces) for pod in self.pods or [self.template.pod])
 
     def ids(self, count: int) -> Sequence[PodId]:
         return _pod_ids(self.name, count)
@@ -188,6 +194,15 @@ class WorkloadSpec:
         for pod in pods:
             grouped.setdefault(pod.set, []).append(pod)
         return [(self.sets[name], own) for name, own in grouped.items()]
+
+    def minds(self, other: "WorkloadSpec", namespaces: Mapping[str, Labels]) -> bool:
+        """Whether the other's pods may bear on this one's host ports, affinities or spread."""
+        return self.depends_on_pods and any(
+            (own.template.pod.ports and theirs.template.pod.ports)
+            or any(theirs.may_be_selected_by(term, namespaces) for term in own.template.terms)
+            for own in self.sets.values()
+            for theirs in other.sets.values()
+        )
 
     def with_sizes(self, sizes: Sequence[int]) -> "WorkloadSpec":
         return replace(self, pod_sets=(*self.pod_sets[:-1], replace(self.scalable, counts=sizes)))

@@ -133,7 +133,7 @@ class WhatIf:
         }
 
     def _best_nodes(self) -> set[str]:
-        """For each set, the nodes that would take the most of its pods, in one domain if need be."""
+        """For each set, the nodes that would take the most of its pods, in one domain if needed."""
         table, topology, rows = self._index.table, self._workload.spec.topology, list[int]()
         for (pod_set, pods), changes in zip(self._request[::-1], self._changes[::-1], strict=True):
             counts = _counts(self._index, pod_set, changes)
@@ -199,16 +199,11 @@ def relevant(
     nodes: Container[str | None],
 ) -> list[Allocation]:
     """Those of the allocations whose going can matter for placing the request on those nodes."""
-    templates, namespaces = [pod_set.template for pod_set, _ in request], cluster.namespaces
-    pods = [pod for pod_set, _ in request for pod in pod_set.pods or [pod_set.template.pod]]
-    terms = [term for each in templates for term in (*each.pod.anti_affinity, *each.awaited_terms)]
-    index_labels = {template.index_label for template in templates}
-    over_quota = is_over_quota(cluster, workload, request)
+    namespaces, over_quota = cluster.namespaces, is_over_quota(cluster, workload, request)
+    terms = [term for pod_set, _ in request for term in pod_set.template.terms]
 
     def repels(term: PodTerm) -> bool:
-        return any(term.selects(pod, namespaces) for pod in pods) or bool(
-            term.labels & index_labels
-        )
+        return any(pod_set.may_be_selected_by(term, namespaces) for pod_set, _ in request)
 
     return [
         each

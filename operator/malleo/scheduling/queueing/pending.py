@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -144,13 +144,16 @@ class SchedulingQueues:
         """The next shortlist has the workload, whatever it was refused before."""
         self._unindexed.add(workload)
 
-    def index(self, now: float) -> None:
-        """Brings `retries` up to date, which only cycles with long queues need."""
+    def index(self, now: float, interrupted: Callable[[], bool]) -> bool:
+        """Brings `retries` up to date for a cycle with long queues. Returns whether it finished."""
         while self._unindexed:
             workload = self._unindexed.pop()
             self._guarantees.pop(workload.spec.queue, None)
             self.retries.put(workload, self._need(workload))
             self.retries.bounds.set_takeable(workload, _takeable(workload, now))
+            if self._unindexed and interrupted():
+                return False
+        return True
 
     def index_guarantees(self, names: Iterable[str]) -> None:
         """Notes in `retries` which pending workloads of those queues their guarantee covers."""

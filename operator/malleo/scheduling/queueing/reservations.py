@@ -59,7 +59,8 @@ class Reservation:
         if any(n > self.spare[node].get(resource, 0) for (node, resource), n in asked.items()):
             return False
         by_devices = any(each.device for each in taken.values()) and bool(asked)
-        by_pods = other.depends_on_pods or self.workload.spec.depends_on_pods
+        own, namespaces = self.workload.spec, cluster.namespaces
+        by_pods = own.minds(other, namespaces) or other.minds(own, namespaces)
         if not (self.spare and (by_devices or by_pods)) and not self.shares_quota(cluster, other):
             return True
         with cluster.trial():

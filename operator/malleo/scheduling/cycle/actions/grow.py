@@ -26,7 +26,7 @@ MOST_AT_ONCE = 128
 
 
 def grow(cycle: CycleState) -> None:
-    if not cycle.policy.admits_first or not (cycle.growing or cycle.plan.changed):
+    if cycle.stopped or not (cycle.policy.admits_first and (cycle.growing or cycle.plan.changed)):
         return
     # Nobody waits for a growth, so with long queues its searches are background work.
     current = Pass(

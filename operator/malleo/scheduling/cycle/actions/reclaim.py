@@ -7,7 +7,7 @@ from malleo.scheduling.queueing.workload_queue import Cursor
 
 def reclaim_guarantees(cycle: CycleState) -> None:
     tree, queues = cycle.cluster.queues, cycle.queues
-    if not (names := tree.guaranteed & tree.root.children.keys()):
+    if cycle.stopped or not (names := tree.guaranteed & tree.root.children.keys()):
         return
     if cycle.uses_shortlists:
         queues.index_guarantees(names)

@@ -9,7 +9,8 @@ def replace_lost_pods(cycle: CycleState) -> None:
         if workload not in cycle.queues.pending and (workload.pending or workload.pending_optional):
             cycle.explain(workload, None)
     depleted = cycle.queues.depleted
-    if depleted := depleted if cycle.is_full else depleted.intersection(cycle.changed):
+    depleted = depleted if cycle.is_full else depleted.intersection(cycle.changed)
+    if depleted and not cycle.stopped:
         entries = [
             cycle.queues.pending.entries[w] for w in sorted(depleted, key=cycle.service_order)
         ]

@@ -40,7 +40,7 @@ def requeue(cycle: CycleState) -> None:
     cycle.changed = sorted(changed | woken, key=cycle.service_order)
     queues.unexplained |= dict.fromkeys(each for each in cycle.changed if each in queues.pending)
     if cycle.uses_shortlists:
-        queues.index(now)
+        cycle.stopped |= not queues.index(now, cycle.interrupted)
         if not cycle.stopped and cycle.is_due(queues.retries.next_search_at):
             cycle.repeats_searches = True
             queues.retries.start_searches(now)
