@@ -8,6 +8,7 @@ from malleo.scheduling.cycle.state import CycleState
 from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.progress import UNKNOWN_SECONDS
 from malleo.scheduling.model.workload import Workload, nodes_of
+from malleo.scheduling.placement.what_if import WhatIf
 from malleo.scheduling.preemption.bisection import first_count
 from malleo.scheduling.preemption.victims import allocations_of
 from malleo.scheduling.queueing.reservations import Reservation
@@ -34,46 +35,40 @@ def forecast(
         if most >= len(cycle.queues.endings):
             return None
         most *= 8
-    shadow_time, gone = found
-    request = workload.spec.at_minimum
-    if (placement := placer.place(workload, request, gone)) is None:
+    shadow_time, what_if = found
+    if (placement := what_if.place()) is None:
         return None
-    nodes, scalable = nodes_of(placement), workload.spec.scalable
+    nodes, gone = nodes_of(placement), list(what_if.gone)
     with cluster.trial():
         cluster.remove(each for each in gone if each.node in nodes)
         cluster.add(placement.values())
         hosts = map(cluster.nodes.__getitem__, nodes)
         spare = {node.name: {r: cluster.free(node, r) for r in node.allocatable} for node in hosts}
-        slack = placer.free_count(scalable, cluster.freed_by(gone))
-    if placer.is_over_quota(workload, request):
+        slack = placer.free_count(workload.spec.scalable, cluster.freed_by(gone))
+    if placer.is_over_quota(workload, workload.spec.at_minimum):
         spare = {}
-    return Reservation(
-        workload, cycle.now + FORECAST_SECONDS, shadow_time, placement, gone, spare, slack
-    )
+    expires_at = cycle.now + FORECAST_SECONDS
+    return Reservation(workload, expires_at, shadow_time, placement, gone, spare, slack)
 
 
 def _soonest(
     cycle: CycleState, workload: Workload, since: float, closed: Container[str | None], most: int
-) -> tuple[float, list[Allocation]] | None:
-    """When the workload fits, and which allocations have gone by then."""
+) -> tuple[float, WhatIf] | None:
+    """When the workload fits, and what has gone by then."""
     releases = [*_preemptions(cycle, workload, most), *_endings(cycle, since, most)]
     releases.sort(key=itemgetter(0))
 
-    def gone(start: int, end: int) -> list[Allocation]:
-        return [a for _, each in releases[start:end] for a in each if a.node not in closed]
-
-    failed = 0, cycle.placer.what_if(workload, workload.spec.at_minimum)
+    trials = {0: cycle.placer.what_if(workload, workload.spec.at_minimum)}
 
     def fits_after(count: int) -> bool:
-        """Each trial builds on the largest one that has failed."""
-        nonlocal failed
-        what_if = failed[1].without(gone(failed[0], count))
-        if not (fits := what_if.fits()):
-            failed = count, what_if
-        return fits
+        """Each trial builds on the largest smaller one."""
+        start = max(each for each in trials if each < count)
+        gone = [a for _, each in releases[start:count] for a in each if a.node not in closed]
+        trials[count] = trials[start].without(gone)
+        return trials[count].fits()
 
     count = first_count(len(releases), fits_after)
-    return None if count is None else (releases[count - 1][0][0], gone(0, count))
+    return None if count is None else (releases[count - 1][0][0], trials[count])
 
 
 def _preemptions(cycle: CycleState, workload: Workload, most: int) -> Iterator[_Release]:

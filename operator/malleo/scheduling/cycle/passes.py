@@ -53,7 +53,7 @@ class Pass:
         return iter(heapq.nsmallest(most, entries))
 
     def in_order(self, queue: WorkloadQueue) -> Iterator[Entry]:
-        """By priority and rank, whatever the queue. A pass seldom gets far, so this sorts lazily."""
+        """By priority and rank, in any queue. A pass seldom gets far, so this sorts lazily."""
         members = queue.entries if self.members is None else self.members
         heap, count = list(filter(None, map(queue.entries.get, members))), 0
         while heap:

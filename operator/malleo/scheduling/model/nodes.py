@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import groupby
+from operator import attrgetter
 
 from malleo.scheduling.model.devices import Device
 from malleo.scheduling.model.pods import HostPort, PodInfo
@@ -78,18 +80,12 @@ class Allocation:
         return self.state is AllocationState.TERMINATING
 
 
+_HOW_IT_COUNTS = attrgetter("node", "reclaimable", "info", "queue", "state", "device", "holds")
+
+
 def batches_of(allocations: Iterable[Allocation]) -> Sequence[Sequence[Allocation]]:
     """Groups consecutive allocations that count the same, so each group is charged in one step."""
-    batches: list[list[Allocation]] = []
-    previous = None
-    for each in allocations:
-        key = each.node, each.reclaimable, each.info, each.queue, each.state, each.device
-        if key == previous and not each.holds and not batches[-1][0].holds:
-            batches[-1].append(each)
-        else:
-            batches.append([each])
-            previous = key
-    return batches
+    return [list(batch) for _, batch in groupby(allocations, _HOW_IT_COUNTS)]
 
 
 class NodeAccount:

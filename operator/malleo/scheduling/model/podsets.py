@@ -185,9 +185,12 @@ class WorkloadSpec:
         sets = tuple((each.template.equivalence_key, each.counts[0]) for each in self.pod_sets)
         return intern(sets, self.may_preempt, self.preemptible, self.topology)
 
+    @cached_property
+    def _fixed_pods(self) -> Request:
+        return [(each, each.ids(each.counts[0])) for each in self.pod_sets[:-1]]
+
     def pods_at(self, size: int) -> Request:
-        sets = [(each, each.ids(each.counts[0])) for each in self.pod_sets[:-1]]
-        return [*sets, (self.scalable, self.scalable.ids(size))] if size else sets
+        return [*self._fixed_pods, (self.scalable, self.scalable.ids(size))]
 
     def by_set(self, pods: Iterable[PodId]) -> Request:
         grouped: dict[str, list[PodId]] = {}

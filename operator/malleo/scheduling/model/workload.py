@@ -164,7 +164,7 @@ class Workload:
     def _unallocated(self, request: Request) -> Request:
         found = []
         for pod_set, pods in request:
-            own = list(filterfalse(self.allocations.__contains__, pods))
-            if own and (own := [pod for pod in own if pod not in self.finished]):
-                found.append((pod_set, own))
+            own = filterfalse(self.allocations.__contains__, pods)
+            if missing := list(filterfalse(self.finished.__contains__, own)):
+                found.append((pod_set, missing))
         return found

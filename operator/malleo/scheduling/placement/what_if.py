@@ -31,20 +31,20 @@ class WhatIf:
     def __init__(self, index: NodeIndex, workload: Workload, request: Request) -> None:
         self._index, self._cluster = index, index.cluster
         self._workload, self._request = workload, request
-        self._gone: dict[Allocation, None] = {}
+        self.gone: dict[Allocation, None] = {}
         self._gone_on: dict[str, list[Allocation]] = {}
         self._changes: list[dict[int, int]] = [{}] * len(request)
         """For each pod set, how the nodes' counts would change."""
 
     def without(self, allocations: Iterable[Allocation]) -> "WhatIf":
         """Adds to the allocations that are gone. It costs by those that are added."""
-        if not (more := dict.fromkeys(filterfalse(self._gone.__contains__, allocations))):
+        if not (more := dict.fromkeys(filterfalse(self.gone.__contains__, allocations))):
             return self
         cluster, index, before = self._cluster, self._index, self._gone_on
         gone_on = {node: own + before.get(node, []) for node, own in cluster.by_node(more).items()}
         freed = {node: cluster.freed_on(node, own) for node, own in gone_on.items()}
         other = WhatIf(index, self._workload, self._request)
-        other._gone, other._gone_on = self._gone | more, before | gone_on
+        other.gone, other._gone_on = self.gone | more, before | gone_on
         other._changes = [
             old | index.feasible(pod_set.template).changes_with(freed)
             for old, (pod_set, _) in zip(self._changes, self._request, strict=True)
@@ -60,13 +60,13 @@ class WhatIf:
             spare.append(most_fitting(self._index, self._workload, pod_set, changes) - len(pods))
             if spare[-1] < 0:
                 return False
-        if is_over_quota(self._cluster, self._workload, self._request, self._gone):
+        if is_over_quota(self._cluster, self._workload, self._request, self.gone):
             return False
         return self._surely_fits(spare) or self.place() is not None
 
     def place(self) -> Placement | None:
         if len(self._gone_on) <= FEW_NODES:
-            return self._place(self._gone)
+            return self._place(self.gone)
         return self._place(self._relevant(self._best_nodes())) or self._place(
             self._relevant(self._usable_nodes())
         )
@@ -117,7 +117,7 @@ class WhatIf:
         return True
 
     def _relevant(self, nodes: Container[str | None]) -> list[Allocation]:
-        return relevant(self._cluster, self._workload, self._request, self._gone, nodes)
+        return relevant(self._cluster, self._workload, self._request, self.gone, nodes)
 
     def _usable_nodes(self) -> set[str]:
         """The nodes where anything could be placed, of those where allocations would go."""

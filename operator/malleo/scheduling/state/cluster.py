@@ -6,7 +6,7 @@ to see the cluster as it would be.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from itertools import filterfalse, groupby
 from operator import attrgetter
 from typing import Any
 
@@ -26,7 +26,7 @@ from malleo.scheduling.state.transaction import Transaction, UndoLog
 Freed = Mapping[str, Amounts]
 """Capacity that would come free, by node."""
 
-_REQUESTS = attrgetter("info.requests")
+_NODE, _HOLDS, _REQUESTS = map(attrgetter, ("node", "holds", "info.requests"))
 
 
 class Cluster:
@@ -112,9 +112,9 @@ class Cluster:
     def by_node(self, allocations: Iterable[Allocation]) -> dict[str, list[Allocation]]:
         """The allocations that use capacity here."""
         found: dict[str, list[Allocation]] = {}
-        for each in self.present(allocations):
-            if each.node is not None and not each.holds:
-                found.setdefault(each.node, []).append(each)
+        for node, own in groupby(self.present(allocations), _NODE):
+            if node is not None:
+                found.setdefault(node, []).extend(filterfalse(_HOLDS, own))
         return found
 
     def freed_on(self, node: str, allocations: Sequence[Allocation]) -> Amounts:
