@@ -267,7 +267,8 @@ async def pick(kube, ledger, references, probe, dice, seen):
     likes = {name: dice.random() for name in sorted(ledger.cluster.nodes)}
     placer = Placer(ledger.cluster, lambda *_: lambda node, device: likes[node.name])
     workload = Workload("probe", "probe", 0, WorkloadSpec((PodSet("pod", template, (1,)),)))
-    outcome = placer.place(workload, workload.spec.at_minimum, explain=True)
+    request = workload.spec.at_minimum
+    outcome = placer.failure(workload, request) or placer.place(workload, request)
     if isinstance(outcome, PlacementFailure):
         words = outcome.cause.replace("lack ", "lacks ")
         seen.update(["refused", *(cause for cause in CAUSES if cause in words)])

@@ -3,13 +3,15 @@
 import asyncio
 import signal
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from malleo.api.gpu import BYTES_ANNOTATION, DEVICE_ANNOTATION
 from malleo.api.objects import API_VERSION, GATE, GROUP_LABEL
-from malleo.kube.resources import POD_GROUPS, PODS, QUEUES, SHARE_PODS
+from malleo.kube.client import ApiError
+from malleo.kube.resources import POD_GROUPS, PODS, QUEUES, QUOTAS, SHARE_PODS, Resource
 from tests.api_server import condition, eventually, manifests
 from tests.controllers.stage import HELD, LINGERING, container, role
 
@@ -262,3 +264,22 @@ async def test_a_share_pod_whose_template_names_a_group_starts_only_with_that_gr
     assert not await stage.list(PODS)
     await stage.share("y", 0.4, labels={GROUP_LABEL: "pair"})
     await stage.until("pair", kind=POD_GROUPS, phase="Running", running=2)
+
+
+async def test_a_pod_that_was_estimated_under_a_full_quota_is_measured_before_it_is_made(stage):
+    heavy = {"metadata": {"name": "vm"}, "handler": "vm", "overhead": {"podFixed": {"cpu": 2}}}
+    await stage.kube.create(Resource("node.k8s.io/v1", "runtimeclasses"), heavy)
+    await stage.add_quota(pods=0)
+    await stage.share("share", 0.5, spec=role(runtimeClassName="vm"))
+    await stage.until_waiting("share", "NeverFits", kind=SHARE_PODS)
+    await stage.delete(QUOTAS, "team")
+
+    async def quota_is_lifted():
+        pod = role(metadata={"name": "probe", "namespace": stage.name})["template"]
+        with suppress(ApiError):
+            return await stage.kube.create(PODS, pod, dryRun="All")
+
+    await eventually(quota_is_lifted, "end of the quota")
+    await stage.add_gpu_node(gpus=["GPU-1"], cpus=2)
+    await stage.until_waiting("share", "NeverFits", "lacks cpu", SHARE_PODS)
+    assert not await stage.list(PODS)

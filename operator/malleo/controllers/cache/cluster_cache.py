@@ -109,6 +109,9 @@ class ClusterCache:
         """Returns once every watch has listed its objects."""
         await asyncio.gather(*(watch.synced.wait() for watch in self.watches.values()))
         self.is_synced = True
+        # A partial list of the nodes could look like an outage.
+        self.subscriptions.follow(self.nodes.health, self.nodes.warn_of_outage)
+        self.nodes.warn_of_outage()
 
     def _put_namespace(self, obj: Json) -> None:
         name, labels = obj["metadata"]["name"], obj["metadata"].get("labels", {})

@@ -1,17 +1,14 @@
 """Decides when the pods on a node that is not ready are given up.
 
 When most nodes stop being ready together, the likely cause is the network or the control plane,
-and their programs are still running. Nothing is given up then. Once half of the nodes are back,
+and the programs are still running. Nothing is given up then. Once half of the nodes are back,
 the other nodes get their full time again.
 """
 
-import logging
 from bisect import bisect_left, insort
 
-log = logging.getLogger(__name__)
-
 TOGETHER_SECONDS = 600
-"""A node that failed longer than this before another is no part of the same outage."""
+"""Nodes whose failures are further apart than this are not part of the same outage."""
 REVIEW_SECONDS = 2
 
 
@@ -29,12 +26,9 @@ class NodeLoss:
         if not 0 < since <= now:
             since = old[1] if old and old[0] == ready else 0 if ready and not old else now
         if old != (ready, since):
-            had_outage = self.has_outage
             self.forget(name)
             self._nodes[name] = ready, since
             insort(self._times[ready], since)
-            if self.has_outage and not had_outage:
-                log.warning("most nodes are not ready, so no pod is given up until half are")
 
     def forget(self, name: str) -> None:
         if old := self._nodes.pop(name, None):

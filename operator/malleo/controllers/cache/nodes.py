@@ -1,6 +1,7 @@
 """Keeps the ledger's nodes current with Nodes, and their GPUs with GPUNodes."""
 
 import asyncio
+import logging
 import time
 from dataclasses import replace
 
@@ -15,6 +16,8 @@ from malleo.kube.resources import GPU_NODES, NODES
 from malleo.scheduling.model.nodes import Node
 from malleo.scheduling.state.ledger import Ledger
 
+log = logging.getLogger(__name__)
+
 
 class NodeCache:
     def __init__(
@@ -28,6 +31,7 @@ class NodeCache:
         self._ledger = ledger
         self._events = events
         self._termination_taints = disruption.termination_taints
+        self._had_outage = False
         self._bad_costs: dict[str, str] = {}
         self._heartbeat_timers: dict[str, asyncio.TimerHandle] = {}
 
@@ -51,6 +55,11 @@ class NodeCache:
         self.loss.forget(name)
         self._ledger.remove_node(name)
         self.health.remove(name)
+
+    def warn_of_outage(self, _node: str = "") -> None:
+        if self.loss.has_outage and not self._had_outage:
+            log.warning("most nodes are not ready, so no pod is given up until half of them are")
+        self._had_outage = self.loss.has_outage
 
     def put_gpus(self, obj: Json) -> None:
         name = obj["metadata"]["name"]

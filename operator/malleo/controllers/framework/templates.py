@@ -3,7 +3,7 @@
 A pod that Malleo would create is known from a dry run. The dry run is repeated at once when the
 template or a LimitRange changes, and with a back-off while the server refuses the pod. Other
 changes, such as a namespace's labels, seldom matter, so they cause a repeat only when pods are
-about to be created.
+about to be created. So does a result that is only an estimate, because a quota was full.
 """
 
 import asyncio
@@ -40,6 +40,7 @@ class Templates:
         self._results: dict[str, DryRun] = {}
         self._refusals = 0
         self._rechecked = False
+        """Whether the dry runs under way were started because pods are about to be created."""
         self._outdated = False
         self._of_pods: dict[str, tuple[PodView, PodNeeds]] = {}
 
@@ -57,13 +58,13 @@ class Templates:
             self._templates, self._running, self._results = {}, {}, {}
             self.needs, self.obstacle, self.retry_at = {}, None, None
             return True
-        self._rechecked &= creating
         if not self._running:
             self._start_if_due(templates, has_class, creating, now)
         if self._running and all(task.done() for task in self._running.values()):
             self._collect(now)  # Another workload with the same templates has had the dry runs.
         if self._outdated and self._results:
             self._derive()
+        self._rechecked &= bool(self._running)
         return not self._running or (bool(self._results) and not creating)
 
     def needs_of(self, pods: Iterable[PodView]) -> dict[str, PodNeeds]:

@@ -8,20 +8,14 @@ import orjson
 
 from malleo.api.elasticjob import Spec
 from malleo.api.jobstatus import JobStatus, Phase
-from malleo.api.objects import INDEX_LABEL, RUN_ANNOTATION, Json, owner_of, timestamp, user_of
+from malleo.api.objects import INDEX_LABEL, RUN_ANNOTATION, Json, owner_of, user_of
 from malleo.controllers.cache.indexes import WorkloadKey
-from malleo.controllers.framework.adapter import (
-    Actions,
-    Demand,
-    JobAdapter,
-    Stage,
-    with_stored_terms,
-)
+from malleo.controllers.framework.adapter import Actions, Demand, JobAdapter, Stage
 from malleo.controllers.framework.dependencies import Dependencies
 from malleo.controllers.framework.step import Step
-from malleo.controllers.kinds.elasticjob import cleanup, demand, lifecycle
+from malleo.controllers.kinds.elasticjob import cleanup, demand, lifecycle, remote
 from malleo.controllers.kinds.elasticjob.children import Children
-from malleo.controllers.kinds.elasticjob.pods import JobPods, is_surplus, member_of
+from malleo.controllers.kinds.elasticjob.pods import JobPods, is_surplus
 from malleo.controllers.kinds.elasticjob.transitions import JobState
 from malleo.controllers.pods.dry_run import Template
 from malleo.controllers.pods.writer import NewPod
@@ -30,8 +24,7 @@ from malleo.runtimes.catalog import RUNTIMES
 from malleo.runtimes.job import LAUNCHER, WORKERS, Job, mark_run, split_pod_name, stem_of
 from malleo.runtimes.rescaler import Rescaler
 from malleo.runtimes.runtime import Runtime
-from malleo.scheduling.model.pods import PodTemplateInfo
-from malleo.scheduling.model.podsets import PodId, PodSet, WorkloadSpec
+from malleo.scheduling.model.podsets import PodId
 from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.partitions.remote_workloads import RemoteWorkload
 
@@ -65,11 +58,8 @@ class ElasticJobAdapter(JobAdapter):
             return None
         # Anyone can copy an owner reference, but only one pod can have the member's name.
         meta, parts = pod["metadata"], split_pod_name(pod["metadata"]["name"])
-        if (
-            parts
-            and parts[0] == stem_of(owner["name"])
-            and RUN_ANNOTATION in meta.get("annotations", ())
-        ):
+        has_name = parts is not None and parts[0] == stem_of(owner["name"])
+        if has_name and RUN_ANNOTATION in meta.get("annotations", ()):
             return WorkloadKey(cls.resource.kind, meta["namespace"], owner["name"])
         return None
 
@@ -207,45 +197,11 @@ class ElasticJobAdapter(JobAdapter):
     ) -> RemoteWorkload | None:
         if obj is None:
             return None
-        runtime, status = _runtime_of(deps, obj), JobStatus.read(obj)
-        spec, size = runtime.job.spec, status.target_replicas
-        own = {
-            member_of(pod): allocation
-            for pod in deps.cache.pods.views.of(key).values()
-            if (pod.owner, pod.run) == (runtime.job.uid, str(status.run))
-            if not is_surplus(member_of(pod), size)
-            and (allocation := deps.ledger.allocation_of(pod.uid))
-        }
-        created = timestamp(obj["metadata"]["creationTimestamp"])
-        if not size or len(own) != size + len(runtime.job.roles) - 1:
-            # A job that lacks pods cannot be shrunk or evicted, but others can wait for its end.
-            rigid = super().describe_remote(deps, key, obj)
-            return rigid and replace(rigid, spec=replace(rigid.spec, preemptible=False))
-        sizes = (*(smaller for smaller in spec.sizes if smaller < size), size)
-        pod_sets = tuple(
-            PodSet(
-                role,
-                PodTemplateInfo(own[PodId(role, 0)].info),
-                sizes if role == WORKERS else (1,),
-                role != WORKERS,
-            )
-            for role in runtime.job.roles
-        )
-        described = WorkloadSpec(
-            pod_sets,
-            elastic=runtime.elastic and status.rescalable,
-            cooldown=spec.rescale_gap_seconds,
-            rescale_timeout=spec.rescale_timeout_seconds,
-        )
-        settled = status.settled_time if status.phase is Phase.RUNNING else None
-        return RemoteWorkload(
-            name=f"{key.namespace}/{key.name}",
-            submitted=created,
-            spec=with_stored_terms(described, obj),
-            pods=tuple(sorted((member, each.pod_uid or "") for member, each in own.items())),
-            started_at=status.start_time.timestamp() if status.start_time else created,
-            settled_at=settled.timestamp() if settled else None,
-        )
+        if whole := remote.describe_whole(deps, key, obj, _runtime_of(deps, obj)):
+            return whole
+        # A job that lacks pods cannot be shrunk or evicted, but others can wait for its end.
+        rigid = super().describe_remote(deps, key, obj)
+        return rigid and replace(rigid, spec=replace(rigid.spec, preemptible=False))
 
 
 def _runtime_of(deps: Dependencies, obj: Json) -> Runtime:

@@ -1,5 +1,6 @@
 """Works out what a job asks of the planner in each of its phases."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from malleo.controllers.cache.pods import name_key
@@ -9,6 +10,7 @@ from malleo.controllers.kinds.elasticjob.transitions import JobState
 from malleo.controllers.pods.refusals import name_lingers, name_taken
 from malleo.kube.resources import ELASTIC_JOBS
 from malleo.runtimes.job import WORKERS, split_pod_name, worker
+from malleo.scheduling.model.pods import PodTemplateInfo
 from malleo.scheduling.model.podsets import PodSet, WorkloadSpec
 from malleo.scheduling.model.reasons import PendingReason, Reason
 from malleo.scheduling.model.resources import as_queue_usage, plus
@@ -55,15 +57,14 @@ def while_admitted(job: JobState) -> Demand:
     )
 
 
+def pod_set_of(role: str, template: PodTemplateInfo, sizes: Sequence[int]) -> PodSet:
+    return PodSet(role, template, sizes if role == WORKERS else (1,), auxiliary=role != WORKERS)
+
+
 def _spec(job: JobState) -> WorkloadSpec:
-    terms, cooldown = job.step.terms, job.spec.rescale_gap_seconds
+    terms, needs, cooldown = job.step.terms, job.step.templates.needs, job.spec.rescale_gap_seconds
     return terms.spec(
-        [
-            PodSet(
-                role, needs.template, job.spec.sizes if role == WORKERS else (1,), role != WORKERS
-            )
-            for role, needs in job.step.templates.needs.items()
-        ],
+        [pod_set_of(role, each.template, job.spec.sizes) for role, each in needs.items()],
         elastic=job.is_elastic,
         cooldown=min(cooldown, LONGEST_COOLDOWN_IN_QUEUE) if terms.queue else cooldown,
         rescale_timeout=job.spec.rescale_timeout_seconds,

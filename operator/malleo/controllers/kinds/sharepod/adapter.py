@@ -118,13 +118,14 @@ class SharePodAdapter(JobAdapter):
         if status.phase.final or not (self._pod or status.pod_uid):
             return
         pod = self._pod or step.cache.pods.deleted.get(status.pod_uid or "")
-        if pod is None:  # The pod may have been evicted, and that must not lose the work.
+        if pod is None or not (self._pod or pod.terminating or pod.ended or pod.disrupted):
+            # The pod may have been evicted, and that must not lose the work.
             self._requeue(step, "its pod went while no operator looked")
         elif pod.disrupted:
             if self._disrupted_uid != pod.uid:
                 self._disrupted_uid = pod.uid
                 self._requeue(step, f"its pod {pod.detail}")
-        elif pod.state in (PodState.LEAVING, PodState.LOST) or not (self._pod or pod.ended):
+        elif pod.state in (PodState.LEAVING, PodState.LOST):
             self._finish(step, SharePhase.FAILED, "PodDeleted", "its pod was deleted")
         else:
             self._follow(step, pod)
