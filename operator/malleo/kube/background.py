@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 WORKERS = 4
 QUIET_SECONDS = 0.03
 """The lane runs at full speed once no other write has been sent for this long."""
-TRICKLE_PER_SECOND = 8
+TRICKLE_PER_SECOND = 4
 """The lane's rate while other writes are being sent, so that explanations never starve."""
 THROTTLED_PER_SECOND = 5
 

@@ -208,5 +208,5 @@ async def connect(
 ) -> AsyncIterator[Client]:
     """Finds the cluster as kubectl does: by a kubeconfig, else from inside a pod."""
     login = await Login.find(kubeconfig, context)
-    async with aiohttp.ClientSession() as session:
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
         yield Client(login, session)
