@@ -97,6 +97,14 @@ class Namespace:
         events = await self.list(EVENTS, fieldSelector=f"involvedObject.name={job}")
         return [(event["reason"], event["message"]) for event in events]
 
+    async def until_event(self, name, reason, words=""):
+        """Events are written in the background, and so can come after the status."""
+
+        async def seen():
+            return any(r == reason and words in m for r, m in await self.events(name))
+
+        await eventually(seen, f"Event {reason} with {words!r} on {name}", self.patience)
+
     async def until(self, name, test=lambda job: True, kind=ELASTIC_JOBS, **status):
         """The object, once its status is current, has those fields and passes the test."""
         job = {}

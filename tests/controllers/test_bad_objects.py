@@ -104,7 +104,7 @@ async def test_a_job_whose_status_does_not_fit_is_set_aside_and_holds_no_room(st
     await eventually(lambda: 'objects{kind="ElasticJob"} 1' in operator.get("/metrics"), "metric")
     await stage.submit("good", 4)
     await stage.until_running("good", 4)
-    assert "its status is refused" in dict(await stage.events("large"))["SetAside"]
+    await stage.until_event("large", "SetAside", "its status is refused")
     operator.stop()
     operator.new_log()
 

@@ -76,12 +76,6 @@ class Gangs:
 
         return await eventually(told, f"{words!r} on {name}")
 
-    async def until_event(self, name, reason, words):
-        async def seen():
-            return any(r == reason and words in m for r, m in await self.stage.events(name))
-
-        await eventually(seen, f"Event {reason} on {name}")
-
 
 @pytest.fixture(params=WAYS)
 def gangs(request, stage):
@@ -130,7 +124,7 @@ async def test_when_one_of_ten_never_starts_all_room_is_given_back(stage, gangs)
     await gangs.job("tenth", 1, "gang", annotations={HOLD: ""})
     await stage.until("gang", kind=POD_GROUPS, phase="Scheduling", running=9)
     await stage.kube.patch(POD_GROUPS, stage.name, "gang", {"spec": {"scheduleTimeoutSeconds": 1}})
-    await gangs.until_event("gang", "TimedOut", "9 of the 10 members")
+    await stage.until_event("gang", "TimedOut", "9 of the 10 members")
     await stage.submit("next", 10)
     await stage.until_running("next", 10)
     assert not await gangs.placed("gang")
@@ -142,7 +136,7 @@ async def test_a_bare_pod_is_left_after_a_time_out_and_the_group_says_so(stage, 
     await direct.group("gang", 2, scheduleTimeoutSeconds=1)
     await direct.pod("runs", "gang")
     await direct.pod("stuck", "gang", annotations={HOLD: ""})
-    await direct.until_event("gang", "TimedOut", "room is still held by runs, stuck")
+    await stage.until_event("gang", "TimedOut", "room is still held by runs, stuck")
     await stage.start("stuck")
     await direct.until_running("gang", 2)
 
@@ -195,8 +189,8 @@ async def test_where_one_eviction_is_enough_the_lowest_goes_and_comes_back(stage
     spared = await gangs.members("low")
     await gangs.whole("urgent", 1, priorityClassName="high")
     await gangs.until_running("urgent", 1)
-    await gangs.until_event("lowest", "Preempted", f"{stage.name}/urgent")
-    await gangs.until_event("urgent", "Preempting", f"{stage.name}/lowest")
+    await stage.until_event("lowest", "Preempted", f"{stage.name}/urgent")
+    await stage.until_event("urgent", "Preempting", f"{stage.name}/lowest")
     assert await gangs.members("low") == spared
     await stage.exit((await gangs.members("urgent"))[0]["metadata"]["name"], 0)
     await gangs.until_running("lowest", 1)
@@ -279,7 +273,7 @@ async def test_an_evicted_elastic_job_keeps_its_place_in_line_and_its_retries(st
     await stage.submit("newer", 2)
     await direct.whole("urgent", 2, priorityClassName="high")
     await direct.until_running("urgent", 2)
-    await direct.until_event("victim", "Preempted", f"{stage.name}/urgent")
+    await stage.until_event("victim", "Preempted", f"{stage.name}/urgent")
     await stage.until_waiting("victim", "InsufficientResources")
     await stage.delete(JOBS, "urgent", propagationPolicy="Background")
     await stage.until("victim", phase="Running", failures=0)

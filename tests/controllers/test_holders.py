@@ -60,7 +60,7 @@ async def test_s4_a_share_goes_elsewhere_if_its_holder_cannot_start(stage, holde
     await holders.report(holder, phase="Failed", reason="OutOfpods", message="Pod was rejected")
     await holders.got(*await holders.on("b"), "GPU-2")
     await stage.until_share("x", phase="Running", nodeName="b", deviceID="GPU-2")
-    assert any("OutOfpods" in message for _, message in await stage.events("x"))
+    await stage.until_event("x", "HolderFailed", "OutOfpods")
 
 
 async def test_shares_leave_a_gpu_whose_holder_is_deleted(stage, holders):

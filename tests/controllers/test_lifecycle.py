@@ -57,7 +57,7 @@ async def test_an_urgent_job_shrinks_a_low_one_which_grows_back(stage, operator)
     ]
     assert history == [(6, 2, "MakeRoom", f"{stage.name}/urgent"), (2, 6, "FreeRoom", None)]
     shrinking = ("Shrinking", f"shrinking from 6 to 2 workers for {stage.name}/urgent")
-    assert shrinking in await stage.events("low")
+    await stage.until_event("low", *shrinking)
     assert 'malleo_rescale_seconds_count{cause="MakeRoom"' in operator.get("/metrics")
 
 

@@ -140,7 +140,7 @@ async def test_a_node_that_refused_a_pin_is_not_picked_again(stage, storage):
 
     await eventually(lambda: all_on("a"), "pods for a")
     await eventually(lambda: all_on("b"), "pods for b")
-    assert "exceed max volume count" in dict(await stage.events("job"))["Replacing"]
+    await stage.until_event("job", "Replacing", "exceed max volume count")
 
 
 async def test_where_a_policy_forbids_a_node_name_kube_scheduler_binds(stage):

@@ -161,7 +161,7 @@ async def test_an_evicted_share_is_made_again(stage):
     await stage.share("urgent", 0.6, spec={"priorityClassName": "high"})
     await stage.until_share("urgent", phase="Running")
     await stage.until_waiting("meek", "InsufficientResources", kind=SHARE_PODS)
-    assert any(r == "Preempted" and "urgent" in m for r, m in await stage.events("meek"))
+    await stage.until_event("meek", "Preempted", "urgent")
     await stage.exit("urgent", 0)
     await stage.until_share("meek", phase="Running")
 

@@ -16,7 +16,7 @@ from malleo.scheduling.model.reasons import Reason
 
 log = logging.getLogger(__name__)
 
-LONGEST_PLAN_SECONDS = 0.05
+SLICE_SECONDS = 0.05
 """A cycle that has taken this long stops early, and the next cycle goes on from there."""
 REST_FACTOR = 0.5
 """After a cycle, the event loop is left to other tasks for this fraction of the cycle's time."""
@@ -51,11 +51,9 @@ class Scheduler(Reconciler):
 
     def _plan(self) -> None:
         began = time.monotonic()
-        plan = self._planner.plan(
-            time.time(), lambda: time.monotonic() > began + LONGEST_PLAN_SECONDS
-        )
+        plan = self._planner.plan(time.time(), lambda: time.monotonic() > began + SLICE_SECONDS)
         metrics.PLANNING.observe(seconds := time.monotonic() - began)
-        self._rest(min(seconds, LONGEST_PLAN_SECONDS) * REST_FACTOR)
+        self._rest(min(seconds, SLICE_SECONDS) * REST_FACTOR)
         for observer in self._observers:
             observer(plan)
         self._announce_decisions(plan)
