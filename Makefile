@@ -19,8 +19,8 @@ installed := .venv/installed
 with_cuda := .venv/with-cuda
 in_cluster := scripts/cluster.sh exec --
 
-.PHONY: demo demo-charm demo-gpu down test test-nodes test-controllers test-rest \
-	test-slow test-charm test-pytorch test-adoption test-mpis test-versions test-upgrade test-e2e chaos fuzz lint \
+.PHONY: demo demo-charm demo-gpu down test test-quick test-without-cluster test-nodes test-controllers \
+	test-rest test-slow test-charm test-pytorch test-adoption test-mpis test-versions test-upgrade test-e2e chaos fuzz lint \
 	bench bench-takeover bench-stealing bench-churn bench-rescale \
 	bench-rescale-charm bench-planner bench-policy bench-gpu gpu-check crds host-packages test-packages
 
@@ -46,10 +46,17 @@ test: lint $(with_cuda) test-packages
 
 # These tests are slow to set up, and have targets of their own.
 common := not charm and not pytorch and not adoption and not mpis and not versions and not upgrade
-quick := $(common) and not slow
+regular := $(common) and not slow
+
+# Many of these tests wait for real programs, so there are more workers than two cores would need.
+test-quick: $(with_cuda) test-packages
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync lint test-without-cluster
+
+test-without-cluster:
+	$(bin)/pytest -m "$(regular) and not cluster" --numprocesses=4 --dist=worksteal
 
 # Three parts that take about as long, and mostly wait.
-usual := $(bin)/pytest -m "$(quick)"
+usual := $(bin)/pytest -m "$(regular)"
 test-nodes:
 	$(usual) -o cache_dir=.pytest_cache/nodes tests/e2e
 

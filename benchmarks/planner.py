@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median, quantiles
 
 from benchmarks.verdicts import Verdicts
-from malleo.controllers.operator import GC_THRESHOLD
+from malleo.controllers.operator import keep_collections_short
 from malleo.controllers.scheduler import SLICE_SECONDS
 from malleo.scheduling.policies.default import Default
 from tests.scheduling.lived_in import LivedIn, Size
@@ -25,6 +25,7 @@ class Case:
 
 
 MAIN = Case(Size(nodes=5000, queues=200, templates=500), pending=10_000)
+PREEMPTIBLE = replace(MAIN, size=replace(MAIN.size, preemptible=0.1))
 TENTHS = {
     "nodes": replace(MAIN, size=replace(MAIN.size, nodes=500)),
     "Queues": replace(MAIN, size=replace(MAIN.size, queues=20)),
@@ -103,7 +104,7 @@ class Timed(LivedIn):
 
 
 def measure(case: Case) -> Figures:
-    gc.set_threshold(GC_THRESHOLD)
+    keep_collections_short()
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     scene = Timed(case.size)
     fill = scene.fill(case.pending)
@@ -145,9 +146,10 @@ def show(name: str, f: Figures) -> None:
 
 
 def main() -> int:
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        whole, *tenths = pool.map(measure, [MAIN, *TENTHS.values()])
+    with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:
+        whole, preemptible, *tenths = pool.map(measure, [MAIN, PREEMPTIBLE, *TENTHS.values()])
     show("The main scene", whole)
+    show("With a tenth of the jobs preemptible", preemptible)
     for name, figures in zip(TENTHS, tenths, strict=True):
         show(f"A tenth of the {name}", figures)
     verdicts = Verdicts()

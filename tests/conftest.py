@@ -17,6 +17,14 @@ from tests.api_server import Namespace, eventually  # noqa: E402
 
 ROOT = Path(__file__).parent.parent
 SERVICE_ACCOUNTS = Resource("v1", "serviceaccounts")
+CLUSTER_FIXTURES = {"control_plane", "cluster", "kubectl", "home"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if CLUSTER_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("cluster")
 
 
 @pytest.fixture(scope="session")

@@ -73,6 +73,10 @@ async def test_an_outsize_template_is_refused_by_name(stage, worker, reason, wor
     await stage.until_running("good", 4)
 
 
+def allocated_cpu(operator):
+    return float(re.search(r'malleo_allocated{resource="cpu"} (.+)', operator.get("/metrics"))[1])
+
+
 @pytest.mark.slow
 async def test_outsize_pods_are_counted_from_a_watch_and_from_a_list(stage, operator):
     await stage.add_node("a")
@@ -82,6 +86,8 @@ async def test_outsize_pods_are_counted_from_a_watch_and_from_a_list(stage, oper
     )
     await stage.add("Pod", "greedy", {"nodeName": "b", "containers": [container(cpu="9" * 400)]})
     await stage.submit("deep", worker=role(deep=nested(1100)))
+    # Pods and jobs come through separate watches, and these pods take long to arrive.
+    await eventually(lambda: allocated_cpu(operator) > 8, "both pods in the operator's account")
     await stage.submit("job", 1, 8)
     await stage.until_running("job", 3)
     await restart(operator)

@@ -41,7 +41,7 @@ class _Regroup(Exception):
 
 async def run(options: Options) -> None:
     """Returns after SIGTERM or SIGINT."""
-    _keep_collections_short()
+    keep_collections_short()
     _stop_on_signal(main := asyncio.current_task())
     try:
         with suppress(asyncio.CancelledError):
@@ -104,7 +104,7 @@ async def _require_crds(kube: Client) -> None:
         raise
 
 
-def _keep_collections_short() -> None:
+def keep_collections_short() -> None:
     """A garbage collection stops the event loop for as long as it takes to walk the heap. So once
     a full collection has become slow, the objects that survived it are left out of later ones."""
     began = 0.0

@@ -112,7 +112,9 @@ def test_pods_that_it_shuns_cannot_starve_a_job():
     assert PATIENCE < started < 70
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [0, 1, 2, *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 12))]
+)
 def test_rule_6_under_overload_every_old_job_starts_and_the_cluster_stays_busy(seed):
     def work_done(policy):
         rng = random.Random(seed)

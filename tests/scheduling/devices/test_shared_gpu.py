@@ -162,9 +162,12 @@ def judge(bench, devices):
     assert all(count == 1 for count in homes.values())
 
 
-def test_no_gpu_is_overbooked_and_no_label_broken_in_random_histories():
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (50, 100))]
+)
+def test_no_gpu_is_overbooked_and_no_label_broken_in_random_histories(first):
     seen = Counter()
-    for seed in range(150):
+    for seed in range(first, first + 50):
         chance = random.Random(seed)
         nodes = {"a": gpus("g", "h"), "b": gpus("i", model="H100")}
         devices = {device.id: device for each in nodes.values() for device in each}
@@ -199,4 +202,4 @@ def test_no_gpu_is_overbooked_and_no_label_broken_in_random_histories():
         assert not cluster.gpus.affinities and not any(
             a.shared for a in cluster.gpus.nodes.values()
         )
-    assert min(seen.values()) > 100, seen
+    assert min(seen.values()) > 33, seen

@@ -1,6 +1,8 @@
 import random
 from itertools import combinations
 
+import pytest
+
 from malleo.scheduling.model.reasons import Reason
 from malleo.scheduling.state.disruption_budgets import DisruptionBudget
 from tests.scheduling.builders import Bench, having, node, on, shape
@@ -139,6 +141,7 @@ def test_evictions_agree_with_brute_force():
     assert cases > 200
 
 
+@pytest.mark.slow
 def test_a_gang_of_mixed_shapes_that_fits_is_seldom_missed():
     fitting = missed = 0
     for seed in range(2000):
