@@ -27,7 +27,10 @@ def try_to_admit(
         return Outcome.WAITS
     if not workload.lacks_pods:
         return Outcome.ADMITTED
-    if not cycle.search.might_fit(workload, workload.required_size, preempt):
+    size, quota_may_come = workload.required_size, preempt or cycle.ledger.leaving
+    if not quota_may_come and cycle.placer.is_over_quota(workload, workload.missing(size)):
+        return Outcome.REFUSED
+    if not cycle.search.might_fit(workload, size, preempt):
         return Outcome.REFUSED
     if reservations := backfill.binding(cycle, workload):
         outcome = _backfill(cycle, workload, reservations, preempt)

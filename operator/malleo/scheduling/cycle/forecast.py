@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from operator import itemgetter
 
 from malleo.scheduling.cycle.state import CycleState
+from malleo.scheduling.model.devices import WHOLE_GPU
 from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.progress import UNKNOWN_SECONDS
 from malleo.scheduling.model.workload import Workload, nodes_of
@@ -48,7 +49,9 @@ def forecast(
     if placer.is_over_quota(workload, workload.spec.at_minimum):
         spare = {}
     expires_at = cycle.now + FORECAST_SECONDS
-    return Reservation(workload, expires_at, shadow_time, placement, gone, spare, slack)
+    wants_whole = any(WHOLE_GPU in each.info.requests for each in placement.values())
+    draining = {(a.node, a.device) for a in gone if wants_whole and a.device and a.node in spare}
+    return Reservation(workload, expires_at, shadow_time, placement, gone, spare, slack, draining)
 
 
 def _soonest(

@@ -6,6 +6,7 @@ from malleo.scheduling.cycle import backfill
 from malleo.scheduling.cycle.state import CycleState
 from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.podsets import PodId, PodSet
+from malleo.scheduling.model.resources import plus
 from malleo.scheduling.model.workload import Placement, Workload
 from malleo.scheduling.queueing.reservations import Reservation
 
@@ -92,7 +93,10 @@ def grow_on_free_capacity(cycle: CycleState, workload: Workload, least: int, lim
     if min(limit, size + capacity_for(cycle, workload)) < least:
         _reconsider_later(cycle, workload)
         return
-    if (holds := _holds_against(cycle, workload)) is None:
+    if (reservations := _reservations_against(cycle, workload)) is None:
+        return
+    if not _might_fit_beside(cycle, workload, least, reservations):
+        _reconsider_later(cycle, workload)
         return
 
     def extension(without: set[Allocation]) -> Placement:
@@ -103,7 +107,7 @@ def grow_on_free_capacity(cycle: CycleState, workload: Workload, least: int, lim
 
     patient = not cycle.has_grown(workload) and now < delayed_since + GROWTH_PATIENCE
     with cycle.cluster.trial():
-        cycle.cluster.add(holds)
+        cycle.cluster.add(backfill.holds(cycle, reservations))
         later = extension(ledger.leaving) if patient and ledger.leaving else {}
         at_once = extension(set())
     if size + max(len(at_once), len(later)) < least:
@@ -119,11 +123,11 @@ def add_optional_pods(cycle: CycleState, workload: Workload, share_limit: float 
     """Places pods of the first optional set that any fit of, and returns whether there was one."""
     cycle.current = workload
     missing = [each for each in workload.missing_optional() if cycle.placer.free_count(each[0])]
-    if not missing or (holds := _holds_against(cycle, workload)) is None:
+    if not missing or (reservations := _reservations_against(cycle, workload)) is None:
         return False
     for pod_set, pods in missing:
         with cycle.cluster.trial():
-            cycle.cluster.add(holds)
+            cycle.cluster.add(backfill.holds(cycle, reservations))
             most = _fair_count(cycle, workload, pod_set, len(pods), share_limit)
             placement = cycle.placer.place_as_many(workload, pod_set, pods[:most])
         if placement:
@@ -169,12 +173,25 @@ def _binding(cycle: CycleState, workload: Workload) -> list[Reservation]:
     return [each for each in backfill.binding(cycle, workload) if not can_take_back(each.workload)]
 
 
-def _holds_against(cycle: CycleState, workload: Workload) -> list[Allocation] | None:
+def _reservations_against(cycle: CycleState, workload: Workload) -> list[Reservation] | None:
     """None if a reservation needs the quota that further pods would use."""
     reservations = _binding(cycle, workload)
     if any(each.shares_quota(cycle.cluster, workload.spec) for each in reservations):
         return None
-    return backfill.holds(cycle, reservations)
+    return reservations
+
+
+def _might_fit_beside(
+    cycle: CycleState, workload: Workload, size: int, reservations: list[Reservation]
+) -> bool:
+    """A bound that costs less than a trial with the reservations' holds."""
+    leaving = cycle.search.leaving()
+    caps = {
+        name: plus(spare, leaving.get(name, {}))
+        for each in reservations
+        for name, spare in each.spare.items()
+    }
+    return cycle.placer.might_fit(workload, workload.missing(size), leaving, caps)
 
 
 def _reconsider_later(cycle: CycleState, workload: Workload) -> None:

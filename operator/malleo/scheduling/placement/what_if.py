@@ -14,11 +14,12 @@ from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.pods import PodTerm
 from malleo.scheduling.model.podsets import PodSet, Request, usage_of
 from malleo.scheduling.model.resources import Amounts
-from malleo.scheduling.model.workload import Placement, Workload
+from malleo.scheduling.model.workload import Placement, Workload, nodes_of
 from malleo.scheduling.placement.filters import MOST_PODS
 from malleo.scheduling.placement.gang import Gang, PlacementFailure, depends_only_on_resources
 from malleo.scheduling.placement.node_index import NodeIndex
 from malleo.scheduling.placement.node_table import Integers
+from malleo.scheduling.placement.topology import domains_of
 from malleo.scheduling.state.cluster import Cluster
 
 FEW_NODES = 32
@@ -156,10 +157,12 @@ def most_fitting(
     if not confined and not pod_set.exclusive_key:
         return index.feasible(pod_set.template).total + sum(changes.values())
     counts = _counts(index, pod_set, changes)
-    # A workload with pods in several domains, as after a node was relabelled, may use them all.
-    if not confined or workload.allocations:
+    if not confined:
         return int(counts.sum())
-    return int(np.bincount(index.table.label(confined).codes + 1, counts)[2:].max(initial=0))
+    label = index.table.label(confined)
+    if home := domains_of(index.cluster, confined, nodes_of(workload.allocations)):
+        return int(counts[label.having(home)].sum())
+    return int(np.bincount(label.codes + 1, counts)[2:].max(initial=0))
 
 
 def is_over_quota(

@@ -6,10 +6,10 @@ they are expected to end before that shadow time, or if they leave the reserved 
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
-from malleo.scheduling.model.devices import GPU, WHOLE, WHOLE_GPU, GpuFraction
+from malleo.scheduling.model.devices import GPU, WHOLE, GpuFraction
 from malleo.scheduling.model.nodes import Allocation, AllocationState
 from malleo.scheduling.model.pods import PodInfo
 from malleo.scheduling.model.podsets import WorkloadSpec
@@ -33,6 +33,8 @@ class Reservation:
     or for a ResourceQuota reserves only that, and no node."""
     slack: int
     """How many more of its pods would then fit. With none, it cannot move to other nodes."""
+    draining: Collection[tuple[str | None, str]]
+    """The nodes and IDs of the shared GPUs that the workload needs whole."""
 
     def less(self, taken: list[Allocation], now: float) -> "Reservation":
         """An expired copy, without capacity that others have taken on the reserved nodes."""
@@ -80,10 +82,8 @@ class Reservation:
         for pod, each in self.placement.items() if self.spare else ():
             if each.device or self.workload.spec.sets[pod.set].template.depends_on_pods:
                 yield hold(replace(each.info, requests={}, charges={}), each.node, each.device)
-        if any(WHOLE_GPU in each.info.requests for each in self.placement.values()):
-            draining = {(a.node, a.device) for a in self.gone if a.device and a.node in self.spare}
-            for node, device in draining:
-                yield hold(PodInfo("", {}, share=GpuFraction(WHOLE)), node, device)
+        for node, device in self.draining:
+            yield hold(PodInfo("", {}, share=GpuFraction(WHOLE)), node, device)
 
 
 @dataclass(slots=True)
