@@ -146,7 +146,7 @@ def show(name: str, f: Figures) -> None:
 
 
 def main() -> int:
-    with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         whole, preemptible, *tenths = pool.map(measure, [MAIN, PREEMPTIBLE, *TENTHS.values()])
     show("The main scene", whole)
     show("With a tenth of the jobs preemptible", preemptible)
