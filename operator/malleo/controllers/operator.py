@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 GC_THRESHOLD = 20_000
 """A burst makes many objects, and almost no cycles."""
 LONGEST_COLLECTION_SECONDS = 0.03
+THAW_SECONDS = 3600
 
 
 class CannotRun(Exception):
@@ -106,15 +107,22 @@ async def _require_crds(kube: Client) -> None:
 
 def keep_collections_short() -> None:
     """A garbage collection stops the event loop for as long as it takes to walk the heap. So once
-    a full collection has become slow, the objects that survived it are left out of later ones."""
-    began = 0.0
+    a full collection has become slow, the objects that survived it are left out of later ones.
+
+    Those objects can become garbage in turn, so at most once in THAW_SECONDS all are walked again.
+    """
+    began, thawed = 0.0, time.monotonic()
 
     def time_collection(phase: str, info: dict[str, int]) -> None:
-        nonlocal began
+        nonlocal began, thawed
         if phase == "start":
             began = time.thread_time()
         elif info["generation"] == 2 and time.thread_time() > began + LONGEST_COLLECTION_SECONDS:
-            gc.freeze()
+            if time.monotonic() < thawed + THAW_SECONDS:
+                gc.freeze()
+            else:
+                gc.unfreeze()
+                thawed = time.monotonic()
 
     gc.set_threshold(GC_THRESHOLD, 1, 1)
     gc.callbacks.append(time_collection)
