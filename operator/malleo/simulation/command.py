@@ -128,8 +128,8 @@ def _pack(options: Options, pods: Sequence[Pod]) -> None:
     with _progress(len(chosen) * len(coming)) as step:
         for name, contender in chosen.items():
             placed = []
-            for pod, allocation in pack(coming, machines, contender.policy):
-                placed += [pod.gpu] if allocation else []
+            for pod, granted in pack(coming, machines, contender.policy):
+                placed += [pod.gpu] if granted else []
                 step()
             allocation = sum(placed) / capacity
             results[name] = {
