@@ -6,7 +6,7 @@ the answer.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -108,7 +108,7 @@ class Client:
     async def request(self, method: str, path: str, body: Body | None = None, **query: str) -> Json:
         return await self._exchange(method, path, body, query, JSON)
 
-    async def stream(self, path: str, silence: float, **query: str) -> AsyncIterator[Json]:
+    async def stream(self, path: str, silence: float, **query: str) -> AsyncGenerator[Json, None]:
         """The lines of a watch. Raises ApiError when nothing has come for `silence` seconds."""
         timeout = aiohttp.ClientTimeout(connect=REQUEST_SECONDS, sock_read=silence)
         async with self._open("GET", path, None, query, timeout) as response:

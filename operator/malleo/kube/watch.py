@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
 
 from malleo.api.objects import Json
 from malleo.kube.batches import SLICE_SECONDS, in_slices
@@ -134,18 +135,19 @@ class Watch:
             **self._query,
         )
         pause_at = time.monotonic() + SLICE_SECONDS
-        async for event in events:
-            if time.monotonic() > pause_at:  # Events that are buffered arrive without a pause.
-                await asyncio.sleep(0)
-                pause_at = time.monotonic() + SLICE_SECONDS
-            obj = event["object"]
-            if event["type"] == "ERROR":
-                raise ApiError(obj["code"], obj["message"])
-            self._version = obj["metadata"]["resourceVersion"]
-            if event["type"] == "ADDED" and obj["metadata"]["uid"] in self._offered:
-                self._offered.remove(obj["metadata"]["uid"])
-            elif event["type"] != "BOOKMARK":
-                self._deliver(event["type"], obj)
+        async with aclosing(events):  # Otherwise a cancellation would leave the request open.
+            async for event in events:
+                if time.monotonic() > pause_at:  # Events that are buffered arrive without a pause.
+                    await asyncio.sleep(0)
+                    pause_at = time.monotonic() + SLICE_SECONDS
+                obj = event["object"]
+                if event["type"] == "ERROR":
+                    raise ApiError(obj["code"], obj["message"])
+                self._version = obj["metadata"]["resourceVersion"]
+                if event["type"] == "ADDED" and obj["metadata"]["uid"] in self._offered:
+                    self._offered.remove(obj["metadata"]["uid"])
+                elif event["type"] != "BOOKMARK":
+                    self._deliver(event["type"], obj)
 
     def _vanish(self, uid: str) -> None:
         namespace, name = self._known[uid]
