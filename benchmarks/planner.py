@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median, quantiles
 
 from benchmarks.verdicts import Verdicts
-from malleo.controllers.operator import keep_collections_short
-from malleo.controllers.scheduler import SLICE_SECONDS
+from malleo.controllers.garbage_collection import keep_collections_short
+from malleo.controllers.scheduler import CYCLE_SECONDS
 from malleo.scheduling.policies.default import Default
 from tests.scheduling.lived_in import LivedIn, Size
 
@@ -61,8 +61,8 @@ class Timed(LivedIn):
 
     def cycle(self) -> float:
         began = time.process_time()
-        deadline = began + SLICE_SECONDS
-        self.last = self.planner.plan(self.now, lambda: time.process_time() > deadline)
+        deadline = time.monotonic() + CYCLE_SECONDS
+        self.last = self.planner.plan(self.now, lambda: time.monotonic() > deadline)
         seconds = time.process_time() - began
         assert not self.last.faults
         self.longest_cycle = max(self.longest_cycle, seconds)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from malleo.kube import background
+from malleo.kube import background, events
 from malleo.kube.background import BackgroundWrites
 from tests.api_server import eventually
 
@@ -53,3 +53,33 @@ async def test_while_other_writes_go_on_the_lane_only_trickles(lane, monkeypatch
     assert lane.sent == [0]
     lane.client.last_write = 0
     await eventually(lambda: len(lane.sent) == 100, "rest of the writes")
+
+
+async def test_on_a_cluster_that_is_never_quiet_no_write_waits_for_good(lane, monkeypatch):
+    monkeypatch.setattr(background, "TRICKLE_PER_SECOND", 1e-6)
+    monkeypatch.setattr(background, "LONGEST_WAIT_SECONDS", 0.1)
+    lane.client.last_write = math.inf
+
+    def renew_all():
+        for number in range(100):
+            lane.writes.put(number, lane.write(number))
+        return set(lane.sent) == set(range(100))
+
+    await eventually(renew_all, "write of every key")
+
+
+async def test_events_are_dropped_only_while_too_many_events_wait(lane, monkeypatch):
+    monkeypatch.setattr(events, "BACKLOG", 2)
+
+    async def create(_, event):
+        lane.sent.append(event["reason"])
+
+    recorder = events.Recorder(SimpleNamespace(create=create), lane.writes)
+    for number in range(3):
+        lane.writes.put(number, lane.write(number))
+    for reason in ("First", "Second", "Dropped"):
+        recorder.record({"name": "job"}, reason, "")
+    await eventually(lambda: "Second" in lane.sent, "second Event")
+    recorder.record({"name": "job"}, "Later", "")
+    await eventually(lambda: "Later" in lane.sent, "later Event")
+    assert lane.sent == [0, 1, 2, "First", "Second", "Later"]

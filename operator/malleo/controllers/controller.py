@@ -113,9 +113,9 @@ class Controller:
             Scheduler(deps, registry, observers),
             GraceLimit(deps),
         ]
-        for reconciler in reconcilers + (
-            [QueueStatuses(deps)] if 0 in self._membership.own else []
-        ):
+        if 0 in self._membership.own:
+            reconcilers.append(QueueStatuses(deps))
+        for reconciler in reconcilers:
             reconciler.wake()
 
     async def run_handlers(self, spawned: Callable[[], None]) -> NoReturn:

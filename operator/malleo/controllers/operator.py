@@ -9,7 +9,6 @@ import gc
 import logging
 import signal
 import socket
-import time
 import uuid
 from contextlib import AsyncExitStack, closing, suppress
 
@@ -17,6 +16,7 @@ import aiohttp
 
 from malleo.controllers import endpoints, metrics
 from malleo.controllers.controller import Controller
+from malleo.controllers.garbage_collection import keep_collections_short
 from malleo.controllers.options import Options
 from malleo.controllers.partitions.membership import Membership
 from malleo.kube.client import ApiError, Client, connect
@@ -25,11 +25,6 @@ from malleo.kube.loop_thread import LoopThread
 from malleo.kube.resources import GPU_NODES, QUEUES, WORKLOADS
 
 log = logging.getLogger(__name__)
-
-GC_THRESHOLD = 20_000
-"""A burst makes many objects, and almost no cycles."""
-LONGEST_COLLECTION_SECONDS = 0.03
-THAW_SECONDS = 3600
 
 
 class CannotRun(Exception):
@@ -103,29 +98,6 @@ async def _require_crds(kube: Client) -> None:
         if error.status == 404:
             raise ApiError(404, "the cluster lacks Malleo's CRDs: kubectl apply -f crds/") from None
         raise
-
-
-def keep_collections_short() -> None:
-    """A garbage collection stops the event loop for as long as it takes to walk the heap. So once
-    a full collection has become slow, the objects that survived it are left out of later ones.
-
-    Those objects can become garbage in turn, so at most once in THAW_SECONDS all are walked again.
-    """
-    began, thawed = 0.0, time.monotonic()
-
-    def time_collection(phase: str, info: dict[str, int]) -> None:
-        nonlocal began, thawed
-        if phase == "start":
-            began = time.thread_time()
-        elif info["generation"] == 2 and time.thread_time() > began + LONGEST_COLLECTION_SECONDS:
-            if time.monotonic() < thawed + THAW_SECONDS:
-                gc.freeze()
-            else:
-                gc.unfreeze()
-                thawed = time.monotonic()
-
-    gc.set_threshold(GC_THRESHOLD, 1, 1)
-    gc.callbacks.append(time_collection)
 
 
 def _stop_on_signal(task: asyncio.Task[None] | None) -> None:

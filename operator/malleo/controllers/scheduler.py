@@ -16,7 +16,7 @@ from malleo.scheduling.model.reasons import Reason
 
 log = logging.getLogger(__name__)
 
-SLICE_SECONDS = 0.05
+CYCLE_SECONDS = 0.05
 """A cycle that has taken this long stops early, and the next cycle goes on from there."""
 REST_FACTOR = 0.5
 """After a cycle, the event loop is left to other tasks for this fraction of the cycle's time."""
@@ -51,9 +51,9 @@ class Scheduler(Reconciler):
 
     def _plan(self) -> None:
         began = time.monotonic()
-        plan = self._planner.plan(time.time(), lambda: time.monotonic() > began + SLICE_SECONDS)
+        plan = self._planner.plan(time.time(), lambda: time.monotonic() > began + CYCLE_SECONDS)
         metrics.PLANNING.observe(seconds := time.monotonic() - began)
-        self._rest(min(seconds, SLICE_SECONDS) * REST_FACTOR)
+        self._rest(min(seconds, CYCLE_SECONDS) * REST_FACTOR)
         for observer in self._observers:
             observer(plan)
         self._announce_decisions(plan)
@@ -82,10 +82,8 @@ class Scheduler(Reconciler):
 
     def _announce_reasons(self, plan: Plan) -> None:
         for workload, old in plan.reasons.items():
-            if (
-                workload in plan.changed
-                or (reconciler := self._registry.find(workload.uid)) is None
-            ):
+            reconciler = self._registry.find(workload.uid)
+            if reconciler is None or workload in plan.changed:
                 continue
             new = workload.pending
             if old and new and (old.reason, old.reserved) == (new.reason, new.reserved):

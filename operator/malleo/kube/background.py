@@ -1,7 +1,8 @@
 """The lane for writes that only explain: pending reasons, Queue statuses and Events.
 
 A few workers send these writes in order. While other requests are being written, such as the
-creation of pods, the lane slows to a trickle and leaves the API server to those requests.
+creation of pods, the lane slows to a trickle and leaves the API server to those requests. On a
+cluster that is never quiet, a write gives way for a limited time only.
 
 A write is queued under a key, and a key is in the lane only once. The write is a function that
 is called when its turn comes, so it can send whatever is newest by then.
@@ -21,7 +22,9 @@ WORKERS = 4
 QUIET_SECONDS = 0.03
 """The lane runs at full speed once no other write has been sent for this long."""
 TRICKLE_PER_SECOND = 4
-"""The lane's rate while other writes are being sent, so that explanations never starve."""
+"""The lane's rate while other writes are being sent."""
+LONGEST_WAIT_SECONDS = 30
+"""A write that has waited this long is sent whatever else is being written."""
 THROTTLED_PER_SECOND = 5
 
 Write = Callable[[], Awaitable[None]]
@@ -29,12 +32,22 @@ Write = Callable[[], Awaitable[None]]
 
 class _Backlog:
     def __init__(self) -> None:
-        self.writes: OrderedDict[Hashable, Write] = OrderedDict()
+        self.writes: OrderedDict[Hashable, tuple[float, Write]] = OrderedDict()
+        """Each write with the time since when its key has been waiting."""
         self._filled = asyncio.Event()
 
     def put(self, key: Hashable, write: Write) -> None:
-        self.writes[key] = write
+        since = self.writes[key][0] if key in self.writes else time.monotonic()
+        self.writes[key] = since, write
         self._filled.set()
+
+    def pop(self) -> tuple[Hashable, Write]:
+        key, (_, write) = self.writes.popitem(last=False)
+        return key, write
+
+    @property
+    def waiting_since(self) -> float:
+        return next(iter(self.writes.values()))[0]
 
     async def wait(self) -> None:
         while not self.writes:
@@ -48,9 +61,6 @@ class BackgroundWrites:
         self._ready = _Backlog()
         self._throttled = _Backlog()
         self._next_trickle = 0.0
-
-    def __len__(self) -> int:
-        return len(self._ready.writes)
 
     def put(self, key: Hashable, write: Write) -> None:
         self._throttled.writes.pop(key, None)
@@ -74,20 +84,21 @@ class BackgroundWrites:
     async def _release_throttled(self) -> None:
         while True:
             await self._throttled.wait()
-            self._ready.put(*self._throttled.writes.popitem(last=False))
+            self._ready.put(*self._throttled.pop())
             await asyncio.sleep(1 / THROTTLED_PER_SECOND)
 
     async def _work(self) -> None:
         IN_BACKGROUND.set(True)
         while True:
             await self._ready.wait()
-            now = time.monotonic()
-            if now < min(self._kube.last_write + QUIET_SECONDS, self._next_trickle):
+            now, quiet_at = time.monotonic(), self._kube.last_write + QUIET_SECONDS
+            overdue_at = self._ready.waiting_since + LONGEST_WAIT_SECONDS
+            if now < min(quiet_at, self._next_trickle, overdue_at):
                 await asyncio.sleep(QUIET_SECONDS)
                 continue
             self._next_trickle = now + 1 / TRICKLE_PER_SECOND
             try:
-                await self._ready.writes.popitem(last=False)[1]()
+                await self._ready.pop()[1]()
             except ApiError as error:
                 log.warning("dropped a background write: %s", error)
             await asyncio.sleep(0)  # A write that had nothing to send has not yielded.

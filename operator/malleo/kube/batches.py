@@ -23,11 +23,20 @@ async def in_batches(writes: Iterable[Awaitable[None]]) -> None:
                 raise outcome
 
 
-async def in_slices(items: Iterable[Item]) -> AsyncIterator[Item]:
-    """Lets other tasks run whenever a loop over the items has taken SLICE_SECONDS."""
-    pause_at = time.monotonic() + SLICE_SECONDS
-    for item in items:
-        if time.monotonic() > pause_at:
+class TimeSlice:
+    """Lets other tasks run whenever a loop has taken SLICE_SECONDS."""
+
+    def __init__(self) -> None:
+        self._ends_at = time.monotonic() + SLICE_SECONDS
+
+    async def pause_if_over(self) -> None:
+        if time.monotonic() > self._ends_at:
             await asyncio.sleep(0)
-            pause_at = time.monotonic() + SLICE_SECONDS
+            self._ends_at = time.monotonic() + SLICE_SECONDS
+
+
+async def in_slices(items: Iterable[Item]) -> AsyncIterator[Item]:
+    time_slice = TimeSlice()
+    for item in items:
+        await time_slice.pause_if_over()
         yield item

@@ -1,4 +1,4 @@
-"""Events. They are sent in the background, and are dropped if too many writes wait there."""
+"""Events. They are sent in the background, and are dropped if too many of them wait there."""
 
 import logging
 from datetime import UTC, datetime
@@ -18,6 +18,7 @@ class Recorder:
     def __init__(self, kube: Client, background: BackgroundWrites) -> None:
         self._kube = kube
         self._background = background
+        self._unsent = 0
 
     def record(self, about: Json, reason: str, message: str, warning: bool = False) -> None:
         """`about` is an object reference, with a namespace if the object has one."""
@@ -37,7 +38,9 @@ class Recorder:
         log.info("%s/%s: %s: %s", namespace, about["name"], reason, event["message"])
 
         async def send() -> None:
+            self._unsent -= 1
             await self._kube.create(EVENTS, event)
 
-        if len(self._background) < BACKLOG:
+        if self._unsent < BACKLOG:
+            self._unsent += 1
             self._background.put(send, send)

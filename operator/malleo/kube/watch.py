@@ -6,12 +6,11 @@ run in the middle of another task's step.
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 
 from malleo.api.objects import Json
-from malleo.kube.batches import SLICE_SECONDS, in_slices
+from malleo.kube.batches import TimeSlice, in_slices
 from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import Resource
 
@@ -134,12 +133,10 @@ class Watch:
             timeoutSeconds=str(WATCH_SECONDS),
             **self._query,
         )
-        pause_at = time.monotonic() + SLICE_SECONDS
+        time_slice = TimeSlice()
         async with aclosing(events):  # Otherwise a cancellation would leave the request open.
             async for event in events:
-                if time.monotonic() > pause_at:  # Events that are buffered arrive without a pause.
-                    await asyncio.sleep(0)
-                    pause_at = time.monotonic() + SLICE_SECONDS
+                await time_slice.pause_if_over()  # Buffered events arrive without a pause.
                 obj = event["object"]
                 if event["type"] == "ERROR":
                     raise ApiError(obj["code"], obj["message"])

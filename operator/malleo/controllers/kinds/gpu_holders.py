@@ -67,10 +67,8 @@ class GpuHolders(Reconciler):
         if device and own.holds and device != own.holds:
             if not is_unnamed(own.holds):
                 return f"came back with another GPU, {device}"
-            node, shares = (
-                ledger.cluster.nodes.get(holder.node),
-                self._gpus.shares_on(holder.node, own.holds),
-            )
+            node = ledger.cluster.nodes.get(holder.node)
+            shares = self._gpus.shares_on(holder.node, own.holds)
             if node is None or not self._gpus.can_take(node, device, shares):
                 return f"was given {device}, which cannot take the share"
         for share in holder_pods.hold(ledger, own, device or own.holds or holder.slot):

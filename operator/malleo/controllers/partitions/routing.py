@@ -42,9 +42,8 @@ class Routing(Router):
         obj, namespace = self.object_of(key), key.namespace
         bound = self._bound.setdefault(namespace, namespace in self._ledger.bound_queues)
         in_queue = bound or (obj is not None and "queue" in obj["spec"])
-        return (
-            0 if in_queue else home_of(f"{namespace}/{key.name}", self._partitions)
-        ) in self._own
+        partition = 0 if in_queue else home_of(f"{namespace}/{key.name}", self._partitions)
+        return partition in self._own
 
     def note(self, key: WorkloadKey, obj: Json, exists: bool) -> Iterable[tuple[WorkloadKey, Json]]:
         uid, served = obj["metadata"]["uid"], self.serves(key)

@@ -84,9 +84,8 @@ def placeholder_for(
     share = (meta.get("annotations") or {}).get(REQUEST_ANNOTATION)
     if share and number % int(1 / float(share)) == 0:
         # An autoscaler knows nothing of shares, so the first pod on each GPU asks for all of it.
-        resources = spec["containers"][0]["resources"] = (
-            spec["containers"][0].get("resources") or {}
-        )
+        main = spec["containers"][0]
+        resources = main["resources"] = main.get("resources") or {}
         resources["limits"] = {**(resources.get("limits") or {}), WHOLE_GPU: "1"}
     if (topology := workload.spec.topology) and topology.required:
         nodes = (cluster.nodes[n] for n in nodes_of(workload.allocations) if n in cluster.nodes)

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from malleo.scheduling.cycle import backfill
 from malleo.scheduling.cycle.state import CycleState
 from malleo.scheduling.model.workload import Nomination, Placement, Workload
-from malleo.scheduling.queueing.reservations import Reservation
+from malleo.scheduling.queueing.reservations import Reservation, spare_beside
 
 
 class Outcome(Enum):
@@ -27,10 +27,7 @@ def try_to_admit(
         return Outcome.WAITS
     if not workload.lacks_pods:
         return Outcome.ADMITTED
-    size, quota_may_come = workload.required_size, preempt or cycle.ledger.leaving
-    if not quota_may_come and cycle.placer.is_over_quota(workload, workload.missing(size)):
-        return Outcome.REFUSED
-    if not cycle.search.might_fit(workload, size, preempt):
+    if not cycle.search.might_fit(workload, workload.required_size, preempt):
         return Outcome.REFUSED
     if reservations := backfill.binding(cycle, workload):
         outcome = _backfill(cycle, workload, reservations, preempt)
@@ -121,9 +118,8 @@ def _backfill(
             cycle.grant(workload, best, "it backfills, and the reservations can still be met")
             return Outcome.ADMITTED
 
-    spare = {name: left for each in reservations for name, left in each.spare.items()}
     free = proposal = None
-    if cycle.search.might_fit(workload, size, preempt, spare):
+    if cycle.search.might_fit(workload, size, preempt, spare_beside(reservations)):
         with cycle.cluster.trial():
             cycle.cluster.add(backfill.holds(cycle, reservations))
             if (free := _on_free_capacity(cycle, workload, size)) is None:

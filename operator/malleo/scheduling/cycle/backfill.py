@@ -15,7 +15,7 @@ from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.resources import Amounts, plus
 from malleo.scheduling.model.workload import Placement, Workload
 from malleo.scheduling.placement.placer import Placer
-from malleo.scheduling.queueing.reservations import Reservation
+from malleo.scheduling.queueing.reservations import Reservation, spare_beside
 from malleo.scheduling.queueing.retries import Held
 from malleo.scheduling.queueing.workload_queue import Cursor
 
@@ -37,10 +37,8 @@ def begin(cycle: CycleState) -> None:
 def queues_with_starving(cycle: CycleState, priority: int) -> set[str]:
     names = cycle.queues.starving.levels.get(priority, {})
     if len(names) > 1 and not _may_reserve(cycle, priority):
-        reserved = cycle.queues.reservations.since
-        return {
-            each.spec.queue for each in reserved if each.spec.priority == priority
-        } & names.keys()
+        specs = (each.spec for each in cycle.queues.reservations.since)
+        return {spec.queue for spec in specs if spec.priority == priority} & names.keys()
     return set(names)
 
 
@@ -52,7 +50,7 @@ def starving(
     Workloads with a reservation go first. The one that has waited longest gets a reservation once
     it has been tried in its own turn, and is still pending.
     """
-    queues, reservations = cycle.queues, cycle.queues.reservations
+    queues, reservations, rank = cycle.queues, cycle.queues.reservations, cycle.policy.rank
     for workload in list(reservations.since):
         if (workload.spec.priority, workload.spec.queue) == (priority, queue):
             yield workload
@@ -70,9 +68,7 @@ def starving(
             if cycle.reservations_refused == MOST_REFUSALS:
                 reservations.paused_until = cycle.now + FORECAST_SECONDS
             cursor.skip_group()
-        elif (head := others.peek()) and cycle.policy.rank(head.workload) < cycle.policy.rank(
-            workload
-        ):
+        elif (head := others.peek()) and rank(head.workload) < rank(workload):
             yield None
         else:
             yield workload
@@ -106,8 +102,8 @@ def held(cycle: CycleState) -> Held | None:
     """What the reservations that bind so far leave to the workloads that are served next."""
     if not (reservations := [each for each in _reservations(cycle) if each.spare]):
         return None
-    spare = {node: left for each in reservations for node, left in each.spare.items()}
-    return Held(spare, max(each.shadow_time for each in reservations) - cycle.now)
+    last_start = max(each.shadow_time for each in reservations)
+    return Held(spare_beside(reservations), last_start - cycle.now)
 
 
 def can_move(cycle: CycleState, reservation: Reservation, taken: Placement) -> bool:
@@ -115,7 +111,7 @@ def can_move(cycle: CycleState, reservation: Reservation, taken: Placement) -> b
     if not reservation.slack:
         return False
     others = [each for each in _reservations(cycle) if each is not reservation]
-    closed = {name for other in others for name in other.spare}
+    closed = spare_beside(others)
     gone = (each for each in reservation.gone if each.node not in closed)
     workload = reservation.workload
     with cycle.cluster.trial():
@@ -125,13 +121,9 @@ def can_move(cycle: CycleState, reservation: Reservation, taken: Placement) -> b
 
 def charge_idle_budget(cycle: CycleState) -> None:
     """Charges for what the reservations keep idle from now on."""
-    terms, reservations, tree = (
-        cycle.policy.reservations,
-        cycle.queues.reservations,
-        cycle.cluster.queues,
-    )
-    if terms is None:
+    if (terms := cycle.policy.reservations) is None:
         return
+    reservations, tree = cycle.queues.reservations, cycle.cluster.queues
     _note_what_was_taken(cycle)
     if terms.eager:
         cycle.plan.reserved = {each.workload: each.spare for each in _reservations(cycle)}
@@ -162,7 +154,7 @@ def _reservations(cycle: CycleState) -> list[Reservation]:
             if cycle.has_forecast or not cycle.is_due(old.expires_at):
                 continue
             del forecasts[workload]
-        closed = {name for w in cycle.reserved if w in forecasts for name in forecasts[w].spare}
+        closed = spare_beside(forecasts[each] for each in cycle.reserved if each in forecasts)
         cycle.current, cycle.has_forecast = workload, True
         if made := forecast(cycle, workload, reservations.since[workload], closed):
             forecasts[workload] = made
@@ -197,9 +189,8 @@ def _may_reserve(cycle: CycleState, priority: int) -> bool:
     """Whether a new reservation is possible, as far as that shows without a forecast."""
     terms, reservations = cycle.policy.reservations, cycle.queues.reservations
     assert terms is not None
-    if reservations.budget.solvent_at > cycle.now or (
-        cycle.uses_shortlists and not cycle.repeats_searches
-    ):
+    is_put_off = cycle.uses_shortlists and not cycle.repeats_searches
+    if is_put_off or reservations.budget.solvent_at > cycle.now:
         return False
     # Which reservations bind depends on the order of the queues, so there are some to spare.
     standing = sum(each.spec.priority >= priority for each in reservations.since)
@@ -222,7 +213,7 @@ def _has_nodes_apart(cycle: CycleState, workload: Workload) -> bool:
     if sum(bool(other.spare) for other in others) >= terms.most:
         return False
     nodes = cycle.empty_placer.index.feasible(spec.scalable.template)
-    closed = sum(nodes.count_on(name) for other in others for name in other.spare)
+    closed = sum(map(nodes.count_on, spare_beside(others)))
     return closed <= MOST_CLOSED * nodes.total and nodes.total - closed >= spec.minimum
 
 

@@ -23,11 +23,8 @@ def diagnose(
     if (failure := cycle.placer.failure(workload, workload.missing(size))) is None:
         return _behind(reserved) if reserved else None
     never = None if workload.size else _never_fits(cycle, workload)
-    if (
-        reserved
-        and not never
-        and cycle.search.propose(workload, size, size, not cycle.uses_shortlists)
-    ):
+    may_search = not cycle.uses_shortlists
+    if reserved and not never and cycle.search.propose(workload, size, size, may_search):
         return _behind(reserved)
     reason = never or _lacking(cycle, workload, failure)
     mixed = sum(not pod_set.auxiliary for pod_set in spec.pod_sets) > 1
@@ -44,9 +41,8 @@ def _never_fits(cycle: CycleState, workload: Workload) -> PendingReason | None:
     if spec.awaits_pods:
         spec = replace(spec, pod_sets=tuple(map(_without_pod_affinity, spec.pod_sets)))
     alone = Workload(workload.uid, workload.name, workload.submitted, spec)
-    if empty.fits(alone, spec.at_minimum, ()) or not (
-        failure := empty.failure(alone, spec.at_minimum)
-    ):
+    request = spec.at_minimum
+    if empty.fits(alone, request, ()) or not (failure := empty.failure(alone, request)):
         return None
     message = f"even with the cluster empty, it {_numbers(workload, failure)}"
     return PendingReason(Reason.NEVER_FITS, message)

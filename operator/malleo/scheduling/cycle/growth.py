@@ -8,7 +8,7 @@ from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.podsets import PodId, PodSet
 from malleo.scheduling.model.resources import plus
 from malleo.scheduling.model.workload import Placement, Workload
-from malleo.scheduling.queueing.reservations import Reservation
+from malleo.scheduling.queueing.reservations import Reservation, spare_beside
 
 GROWTH_PATIENCE = 5.0
 """A job's pods go one by one. Growing into the first one's capacity would start a cooldown and
@@ -37,10 +37,8 @@ def capacity_for(cycle: CycleState, workload: Workload) -> int:
     cycle.current, pod_set = workload, workload.spec.scalable
     if cycle.ledger.leaving:
         return cycle.placer.free_count(pod_set, cycle.search.leaving())
-    total, one_more = (
-        cycle.placer.free_count(pod_set),
-        [(pod_set, [PodId(pod_set.name, workload.size)])],
-    )
+    total = cycle.placer.free_count(pod_set)
+    one_more = [(pod_set, [PodId(pod_set.name, workload.size)])]
     return 0 if total and cycle.placer.is_over_quota(workload, one_more) else total
 
 
@@ -90,6 +88,7 @@ def grow_on_free_capacity(cycle: CycleState, workload: Workload, least: int, lim
     ledger, spec, size, now = cycle.ledger, workload.spec, workload.size, cycle.now
     delayed_since = now if workload.growth_delayed_since is None else workload.growth_delayed_since
     ledger.delay_growth(workload, None)
+    # This bound comes first, because it needs no forecast for the reservations.
     if min(limit, size + capacity_for(cycle, workload)) < least:
         _reconsider_later(cycle, workload)
         return
@@ -153,9 +152,8 @@ def _preempt(cycle: CycleState, workload: Workload, least: int) -> bool:
     if proposal is None or not proposal.victims:
         return False
     placement, freed = proposal.placement, proposal.victims.freed
-    if all(
-        r.allows(cycle.placer, workload.spec, placement, freed) for r in _binding(cycle, workload)
-    ):
+    reservations = _binding(cycle, workload)
+    if all(each.allows(cycle.placer, workload.spec, placement, freed) for each in reservations):
         cycle.preempt_for(workload, proposal, None)
         return True
     return False
@@ -185,12 +183,8 @@ def _might_fit_beside(
     cycle: CycleState, workload: Workload, size: int, reservations: list[Reservation]
 ) -> bool:
     """A bound that costs less than a trial with the reservations' holds."""
-    leaving = cycle.search.leaving()
-    caps = {
-        name: plus(spare, leaving.get(name, {}))
-        for each in reservations
-        for name, spare in each.spare.items()
-    }
+    leaving, spare = cycle.search.leaving(), spare_beside(reservations)
+    caps = {name: plus(left, leaving.get(name, {})) for name, left in spare.items()}
     return cycle.placer.might_fit(workload, workload.missing(size), leaving, caps)
 
 

@@ -123,8 +123,7 @@ class Pass:
 
     def _update(self) -> None:
         cycle = self._cycle
-        if self._state != (
-            state := (len(cycle.plan.decisions) + len(cycle.provisional), len(cycle.reserved))
-        ):
+        state = len(cycle.plan.decisions) + len(cycle.provisional), len(cycle.reserved)
+        if state != self._state:
             self._state = state
             self._shortlist.update(backfill.held(cycle))

@@ -54,12 +54,8 @@ class PodSet:
         """A node label under each of whose values the set's own anti-affinity allows one pod."""
         pods, index_label = self.pods or (self.template.pod,), self.template.index_label
         for term in self.template.pod.anti_affinity:
-            by_index = index_label in term.labels
-            if (
-                not by_index
-                and not term.namespace_selector
-                and all(term.selects(p, {}) for p in pods)
-            ):
+            may_vary = index_label in term.labels or term.namespace_selector
+            if not may_vary and all(term.selects(pod, {}) for pod in pods):
                 return term.topology_key
         return None
 

@@ -203,9 +203,8 @@ class Gang:
         if unsuitable(node, other.template):
             return 0
         requests, less = other.template.pod.requests, plus({}, pod_set.template.pod.requests, -1)
-        return pods_fitting(node, account, requests, {}) - pods_fitting(
-            node, account, requests, less
-        )
+        before = pods_fitting(node, account, requests, {})
+        return before - pods_fitting(node, account, requests, less)
 
     def _cause(self, step: Step, feasible: FeasibleNodes, rules: list[tuple[str, Mask]]) -> str:
         if not self._explain:

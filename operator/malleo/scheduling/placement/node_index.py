@@ -187,8 +187,10 @@ class FeasibleNodes:
         counts: Integers = np.where(self._unsuitable.codes[rows], 0, MOST_PODS)
         for resource, amount in self._requests.items():
             counts = np.minimum(counts, self._fitting(resource, amount, rows))
+        old = self.counts[rows]
+        self.total += int(counts.sum() - old.sum())
+        self.node_count += int(np.count_nonzero(counts) - np.count_nonzero(old))
         self.counts[rows], self._scores[rows] = counts, math.nan
-        self.total, self.node_count = int(self.counts.sum()), int(np.count_nonzero(self.counts))
         return rows[counts > 0].tolist() if self._allocator or self._template.pod.ports else []
 
     def _fitting(self, resource: str, amount: int, rows: Integers | slice) -> Integers:
@@ -199,9 +201,8 @@ class FeasibleNodes:
         """Forgets the scores that changes on other nodes have outdated."""
         cluster, terms = self._index.cluster, self._template.preferences.pods
         near = [self._index.affinity.near(term) for _, term in terms]
-        if self._scored_with != (
-            now := (cluster.gpu_demand.typical, cluster.max_cost, len(self.counts))
-        ):
+        now = cluster.gpu_demand.typical, cluster.max_cost, len(self.counts)
+        if now != self._scored_with:
             self._scored_with, self._scores[:] = now, math.nan
         else:
             for before, after in zip(self._near, near, strict=True):

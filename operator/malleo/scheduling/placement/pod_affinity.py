@@ -62,9 +62,8 @@ class PodAffinity:
     def _skewed(self, template: PodTemplateInfo, rule: Spread, pod: PodInfo) -> Mask:
         table, label = self._table, self._table.label(rule.topology_key)
         key = rule, template.spread, template.node_rules_key
-        takes_part = table.column(key, lambda node: _takes_part(node, template, rule)).having(
-            [True]
-        )
+        column = table.column(key, lambda node: _takes_part(node, template, rule))
+        takes_part = column.having([True])
         on_node = np.zeros(len(table.nodes), np.int64)
         if rule.selector.requirements:  # kube-scheduler counts no pod for an empty selector
             found = self._pods.where(Query((rule.as_term(pod.namespace),), _NOT_ALIVE))

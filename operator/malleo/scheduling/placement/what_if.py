@@ -68,9 +68,8 @@ class WhatIf:
     def place(self) -> Placement | None:
         if len(self._gone_on) <= FEW_NODES:
             return self._place(self.gone)
-        return self._place(self._relevant(self._best_nodes())) or self._place(
-            self._relevant(self._usable_nodes())
-        )
+        on_best = self._place(self._relevant(self._best_nodes()))
+        return on_best or self._place(self._relevant(self._usable_nodes()))
 
     def useful(self, candidates: Mapping[Workload, list[Allocation]]) -> list[Workload]:
         """Some of the candidates that are enough, given that all of their allocations are."""
@@ -88,12 +87,9 @@ class WhatIf:
     def most_gained(self, allocations: Iterable[Allocation]) -> int:
         """By how much their going could lessen the shortfall at most, whatever else goes."""
         pod_set, gains = self._request[-1][0], 0
+        by_more_than_resources = pod_set.template.depends_on_pods or pod_set.template.pod.share
         for node, own in self._cluster.by_node(allocations).items():
-            if (
-                pod_set.template.depends_on_pods
-                or any(each.device for each in own)
-                or pod_set.template.pod.share
-            ):
+            if by_more_than_resources or any(each.device for each in own):
                 return MOST_PODS
             gains += _most_displaced(pod_set, self._cluster.freed_on(node, own))
         return gains
@@ -122,10 +118,8 @@ class WhatIf:
 
     def _usable_nodes(self) -> set[str]:
         """The nodes where anything could be placed, of those where allocations would go."""
-        rows, feasible = (
-            self._index.table.rows,
-            [self._index.feasible(s.template) for s, _ in self._request],
-        )
+        rows = self._index.table.rows
+        feasible = [self._index.feasible(pod_set.template) for pod_set, _ in self._request]
         gaining = set[int]().union(*self._changes)
         return {
             node

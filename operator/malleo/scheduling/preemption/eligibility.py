@@ -91,10 +91,8 @@ class VictimRules:
             least = self._floor_in_queue(victim)
             return theirs.size_above(least - 1) if least <= theirs.maximum else size
         queue, lead = self._tree[theirs.queue].queue, self._spec.priority - theirs.priority
-        usage, left = (
-            as_queue_usage(theirs.scalable.template.pod.requests),
-            self._left_to(queue.name),
-        )
+        usage = as_queue_usage(theirs.scalable.template.pod.requests)
+        left = self._left_to(queue.name)
 
         def may_shrink_to(smaller: int) -> bool:
             larger = size if smaller == sizes[1] else theirs.size_above(smaller)

@@ -1,12 +1,14 @@
 """Finds what a workload could get from leaving pods and from victims. It changes nothing."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.workload import Placement, Workload
 from malleo.scheduling.placement.placer import Placer
+from malleo.scheduling.placement.what_if import is_over_quota
 from malleo.scheduling.policies.interface import Policy
 from malleo.scheduling.preemption.bisection import last_working
 from malleo.scheduling.preemption.eligibility import VictimRules
@@ -50,15 +52,17 @@ class Search:
     def might_fit(
         self, workload: Workload, size: int, preempt: bool = True, caps: Freed | None = None
     ) -> bool:
-        """A quick bound: whether resources would do if all that it could take were free."""
-        spec, level = workload.spec, -math.inf
+        """A quick bound: whether quotas and nodes would do if all that it could take were free."""
+        spec, request, level = workload.spec, workload.missing(size), -math.inf
         if preempt and spec.may_preempt:
-            if len(self._queues.victim_candidates) > FEW:  # its shortlist has applied this bound
-                return True
             level = math.inf if spec.queue in self._cluster.queues.guaranteed else spec.priority
-        return self._placer.might_fit(
-            workload, workload.missing(size), self._within_reach(level), caps
-        )
+        if self._cluster.is_bounded(spec.namespace, spec.queue):
+            gone = self._takeable(self._candidates_sharing_quota(workload), level)
+            if is_over_quota(self._cluster, workload, request, gone):
+                return False
+        if level > -math.inf and len(self._queues.victim_candidates) > FEW:
+            return True  # The workload's shortlist has applied the bound on nodes.
+        return self._placer.might_fit(workload, request, self._within_reach(level), caps)
 
     def propose(
         self, workload: Workload, least: int, most: int, preempt: bool = True
@@ -118,14 +122,24 @@ class Search:
             return Proposal(size, placement, victims) if placement else None
 
     def _within_reach(self, level: float) -> Freed:
-        """What is leaving, and what could be taken from workloads of at most that priority."""
         key = level, self._ledger.changes.counts[CapacityFreed]
         if (freed := self._reach.get(key)) is None:
-            gone = list(self._ledger.leaving)
-            for other in self._queues.victim_candidates if level > -math.inf else ():
-                if other.spec.priority <= level and other.spec.preemptible:
-                    gone += other.allocations.values()
-                elif other.spec.priority <= level and self.may_shrink_now(other):
-                    gone += other.allocations_above(other.spec.minimum)
+            gone = self._takeable(self._queues.victim_candidates, level)
             freed = self._reach[key] = self._cluster.freed_by(gone)
         return freed
+
+    def _takeable(self, candidates: Iterable[Workload], level: float) -> Iterator[Allocation]:
+        """What is leaving, and what could be taken from candidates of at most that priority."""
+        yield from self._ledger.leaving
+        for other in candidates if level > -math.inf else ():
+            if other.spec.priority <= level and other.spec.preemptible:
+                yield from other.allocations.values()
+            elif other.spec.priority <= level and self.may_shrink_now(other):
+                yield from other.allocations_above(other.spec.minimum)
+
+    def _candidates_sharing_quota(self, workload: Workload) -> Iterable[Workload]:
+        spec, candidates = workload.spec, self._queues.victim_candidates
+        if self._cluster.quotas[spec.namespace].quotas:
+            return candidates  # They are not indexed by namespace.
+        levels = candidates.levels.values()
+        return (entry.workload for level in levels for entry in level.get(spec.queue, ()))

@@ -9,13 +9,13 @@ A change to one node updates the bounds of all templates in one array operation.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.nodes import Allocation, Node
 from malleo.scheduling.model.podsets import PodSet
 from malleo.scheduling.model.workload import Workload
 from malleo.scheduling.placement.filters import MOST_PODS
@@ -37,7 +37,7 @@ _CAPS = np.array([0.0, 1.0, MOST_PODS])
 @dataclass(slots=True)
 class _Level:
     available: Floats
-    """By resource and node, as of the last update."""
+    """By node and resource, as of the last update."""
     totals: Floats
     """By template. NaN marks a template that is not counted yet."""
     outdated: set[int] = field(default_factory=set)
@@ -54,9 +54,9 @@ class CapacityBounds:
         self._unused: list[int] = []
         self._resources: list[str] = []
         self._requests: Floats = np.zeros((0, 0))
-        """By template and resource, with NaN for a resource that is not requested."""
+        """By resource and template, with NaN for a resource that is not requested."""
         self._caps: NDArray[np.int8] = np.zeros((0, 0), np.int8)
-        """By template and node, an index into `_CAPS`."""
+        """By node and template, an index into `_CAPS`."""
         self._levels: dict[float, _Level] = {}
         self._lost: list[tuple[Freed, bytes, Floats]] = []
         """The last few answers of `lost_to`, with the caps and the capacity that they were for."""
@@ -71,7 +71,7 @@ class CapacityBounds:
         if (number := self._numbers.get(key := _key(pod_set))) is None:
             number = self._numbers[key] = self._unused.pop() if self._unused else len(self._numbers)
             self._pod_sets[number] = pod_set
-            if number < len(self._requests) and self._caps.shape[1] == len(self._table.nodes):
+            if number < self._width and len(self._caps) == len(self._table.nodes):
                 self._read_template(number)
         self._users[number] += 1
         return number
@@ -99,7 +99,7 @@ class CapacityBounds:
         self._follow_nodes()
         nodes = len(self._table.nodes)
         if (state := self._levels.get(level)) is None:
-            uncounted = np.full(len(self._requests), math.nan)
+            uncounted = np.full(self._width, math.nan)
             state = self._levels[level] = _Level(self._available(level, range(nodes)), uncounted)
         if rows := list(state.outdated):
             self._update(state, np.array(rows), self._available(level, rows))
@@ -110,83 +110,79 @@ class CapacityBounds:
             if start and interrupted():
                 break
             numbers = new[start : start + step]
-            state.totals[numbers] = _count(
-                self._requests[numbers], self._caps[numbers], state.available
-            )
+            requests, caps = self._requests[:, numbers], self._caps[:, numbers]
+            # Most nodes of a busy cluster are too full for even the smallest of the requests.
+            smallest = np.fmax(requests, 0).min(axis=1, initial=math.inf, where=caps.any(axis=0))
+            useful = (state.available >= smallest).all(axis=1)
+            state.totals[numbers] = _counts(requests, caps[useful], state.available[useful]).sum(0)
         return np.fmin(state.totals, math.inf)
 
     def lost_to(self, caps: Freed) -> Floats:
         """By template, how much lower the level FREE is if some nodes offer at most `caps`."""
         rows = self._table.rows_of(caps)
-        available = self._levels[FREE].available[:, rows]
+        available = self._levels[FREE].available[rows]
         state = available.tobytes()
         if (lost := next((n for c, s, n in self._lost if s == state and c == caps), None)) is None:
-            most = [[each.get(r, 0) for each in caps.values()] for r in self._resources]
+            most = [[each.get(r, 0) for r in self._resources] for each in caps.values()]
             capped = np.clip(np.array(most, float), 0, available)
-            lost = self._count_on(rows, available) - self._count_on(rows, capped)
+            lost = self._gain(rows, capped, available)
             self._lost = [(caps, state, lost), *self._lost[:4]]
         return lost
 
-    def _update(self, state: _Level, rows: Integers, available: Floats) -> None:
-        changed = (available != state.available[:, rows]).any(axis=0)
-        rows, available = rows[changed], available[:, changed]
-        state.totals += self._count_on(rows, available)
-        state.totals -= self._count_on(rows, state.available[:, rows])
-        state.available[:, rows] = available
+    @property
+    def _width(self) -> int:
+        """For how many templates the arrays have room."""
+        return int(self._caps.shape[1])
 
-    def _count_on(self, rows: Integers, available: Floats) -> Floats:
-        return _count(self._requests, self._caps[:, rows], available)
+    def _update(self, state: _Level, rows: Integers, available: Floats) -> None:
+        changed = (available != state.available[rows]).any(axis=1)
+        if len(rows := rows[changed]):
+            state.totals += self._gain(rows, state.available[rows], available[changed])
+            state.available[rows] = available[changed]
+
+    def _gain(self, rows: Integers, before: Floats, after: Floats) -> Floats:
+        """By template, how many more pods the nodes take once they have `after` available."""
+        requests, caps = self._requests, self._caps[rows]
+        gain: Floats = (_counts(requests, caps, after) - _counts(requests, caps, before)).sum(0)
+        return gain
 
     def _available(self, level: float, rows: range | list[int]) -> Floats:
-        cluster, columns = self._cluster, []
-        for node in map(self._table.nodes.__getitem__, rows):
-            if node is None:
-                columns.append([0] * len(self._resources))
-                continue
-            account = cluster.accounts[node.name]
-            gone = [
-                *(account.allocations & self._ledger.leaving),
-                *self._takeable_at(node.name, level),
-            ]
-            freed = cluster.freed_by(gone).get(node.name, {}) if gone else {}
-            columns.append(
-                [
-                    allocator.most_requests(node, 1, freed)
-                    if (allocator := cluster.allocators.get(resource))
-                    and resource in node.allocatable
-                    else node.allocatable.get(resource, 0)
-                    - account.used[resource]
-                    + freed.get(resource, 0)
-                    for resource in self._resources
-                ]
-            )
-        return np.array(columns, float).reshape(len(rows), len(self._resources)).T.clip(0)
+        nodes, nothing = map(self._table.nodes.__getitem__, rows), [0] * len(self._resources)
+        amounts = [self._available_on(node, level) if node else nothing for node in nodes]
+        return np.array(amounts, float).reshape(len(rows), len(self._resources)).clip(0)
 
-    def _takeable_at(self, node: str, level: float) -> Iterator[Allocation]:
-        return (a for a, lowest in self._takeable_on.get(node, {}).items() if lowest <= level)
+    def _available_on(self, node: Node, level: float) -> list[int]:
+        cluster, account = self._cluster, self._cluster.accounts[node.name]
+        gone = list(account.allocations & self._ledger.leaving)
+        gone += (a for a, lowest in self._takeable_on.get(node.name, {}).items() if lowest <= level)
+        freed = cluster.freed_by(gone).get(node.name, {}) if gone else {}
+        return [
+            cluster.allocators[resource].most_requests(node, 1, freed)
+            if resource in cluster.allocators and resource in node.allocatable
+            else account.free(node, resource) + freed.get(resource, 0)
+            for resource in self._resources
+        ]
 
     def _follow_nodes(self) -> None:
         """Rebuilds the arrays if their shape has to change, and else rereads edited nodes."""
         table, resources = self._table, sorted(self._cluster.queues.capacity)
         templates, nodes = len(self._numbers) + len(self._unused), len(table.nodes)
-        if (resources, nodes) != (self._resources, self._caps.shape[1]):
+        if (resources, nodes) != (self._resources, len(self._caps)):
             self._resources, self._levels = resources, {}
-            self._requests, self._caps = (
-                np.zeros((0, len(resources))),
-                np.zeros((0, nodes), np.int8),
-            )
-        if self._spec_version != table.spec_version and len(self._requests):
+            self._requests = np.zeros((len(resources), 0))
+            self._caps = np.zeros((nodes, 0), np.int8)
+        if self._spec_version != table.spec_version and self._width:
             rows, self._lost = np.flatnonzero(table.spec_versions > self._spec_version), []
             for state in self._levels.values():  # take those nodes out while the old caps hold
-                self._update(state, rows, np.zeros((len(resources), len(rows))))
+                self._update(state, rows, np.zeros((len(rows), len(resources))))
                 state.outdated.update(rows.tolist())
-            for number in (number for number in self._pod_sets if number < len(self._caps)):
-                self._caps[number, rows] = self._caps_of(self._pod_sets[number], rows)
+            for number in (number for number in self._pod_sets if number < self._width):
+                self._caps[rows, number] = self._caps_of(self._pod_sets[number], rows)
         self._spec_version = table.spec_version
-        if templates > (known := len(self._requests)):
+        if templates > (known := self._width):
             more = templates + templates // 4 - known
-            self._requests = np.pad(self._requests, ((0, more), (0, 0)), constant_values=math.nan)
-            self._caps = np.pad(self._caps, ((0, more), (0, 0)))
+            self._requests = np.pad(self._requests, ((0, 0), (0, more)), constant_values=math.nan)
+            self._caps = np.pad(self._caps, ((0, 0), (0, more)))
             for state in self._levels.values():
                 state.totals = np.pad(state.totals, (0, more), constant_values=math.nan)
             for number in (number for number in self._pod_sets if number >= known):
@@ -195,8 +191,8 @@ class CapacityBounds:
     def _read_template(self, number: int) -> None:
         pod_set = self._pod_sets[number]
         requests = pod_set.template.pod.requests
-        self._requests[number] = [requests.get(resource, math.nan) for resource in self._resources]
-        self._caps[number] = self._caps_of(pod_set, slice(None))
+        self._requests[:, number] = [requests.get(each, math.nan) for each in self._resources]
+        self._caps[:, number] = self._caps_of(pod_set, slice(None))
         for state in self._levels.values():
             state.totals[number] = math.nan
         self._lost = []
@@ -216,10 +212,8 @@ class CapacityBounds:
         if (row := self._table.rows.get(node or "")) is not None:
             for level, state in list(self._levels.items()):
                 state.outdated.add(row)
-                if (
-                    len(state.outdated) > 64 + len(self._table.nodes) // 4
-                ):  # counting anew is quicker
-                    del self._levels[level]
+                if len(state.outdated) > 64 + len(self._table.nodes) // 4:
+                    del self._levels[level]  # Counting anew is quicker.
 
 
 def _key(pod_set: PodSet) -> Hashable:
@@ -227,14 +221,9 @@ def _key(pod_set: PodSet) -> Hashable:
     return frozenset(pod.requests.items()), bool(pod.ports), rules, pod_set.exclusive_key
 
 
-def _count(requests: Floats, caps: NDArray[np.int8], available: Floats) -> Floats:
-    """For each template, the sum over the nodes of how many pods fit."""
-    smallest = np.fmax(requests, 0).min(
-        axis=0, initial=math.inf, where=caps.any(axis=1, keepdims=True)
-    )
-    useful = (available >= smallest[:, None]).all(axis=0)  # most nodes of a busy cluster are not
-    counts = _CAPS[caps[:, useful]]
-    for requested, amounts in zip(requests.T, available[:, useful], strict=True):
-        np.fmin(counts, amounts / requested[:, None], out=counts)
-    totals: Floats = np.floor(counts + 1e-9).sum(axis=1)  # rounding must never lower a bound
-    return totals
+def _counts(requests: Floats, caps: NDArray[np.int8], available: Floats) -> Floats:
+    """By node and template, how many pods fit."""
+    counts: Floats = _CAPS[caps]
+    for requested, amounts in zip(requests, available.T, strict=True):
+        np.fmin(counts, amounts[:, None] / requested, out=counts)
+    return np.floor(counts + 1e-9)  # Rounding must never lower a bound.

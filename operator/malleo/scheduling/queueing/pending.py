@@ -198,11 +198,8 @@ class SchedulingQueues:
 def equivalence_key(workload: Workload) -> Hashable:
     """Pending workloads of one queue and priority that share this key get the same answer."""
     spec = workload.spec
-    return (
-        workload
-        if workload.size or spec.restarting or spec.depends_on_pods
-        else spec.equivalence_key
-    )
+    is_unique = workload.size or spec.restarting or spec.depends_on_pods
+    return workload if is_unique else spec.equivalence_key
 
 
 def one_pod_of(workload: Workload, optional: PodSet) -> Workload:

@@ -6,7 +6,7 @@ they are expected to end before that shadow time, or if they leave the reserved 
 
 import math
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from malleo.scheduling.model.devices import GPU, WHOLE, GpuFraction
@@ -84,6 +84,11 @@ class Reservation:
                 yield hold(replace(each.info, requests={}, charges={}), each.node, each.device)
         for node, device in self.draining:
             yield hold(PodInfo("", {}, share=GpuFraction(WHOLE)), node, device)
+
+
+def spare_beside(reservations: Iterable[Reservation]) -> Freed:
+    """What the reservations leave on their nodes. No node is in two reservations."""
+    return {name: left for each in reservations for name, left in each.spare.items()}
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from malleo.scheduling.model.podsets import PodSet
 from malleo.scheduling.model.workload import Workload
@@ -29,6 +30,7 @@ SEARCHES = 2
 class Slots:
     """One element of each array for each queued workload."""
 
+    workload: NDArray[np.object_]
     template: Integers
     need: Floats
     """How many such pods the workload must have. It is infinite in an unused slot."""
@@ -45,7 +47,7 @@ class Slots:
     @classmethod
     def unused(cls, count: int) -> "Slots":
         floats, flags = np.full((5, count), math.inf), np.zeros((3, count), np.bool_)
-        return cls(np.zeros(count, np.intp), *floats, *flags)
+        return cls(np.full(count, None), np.zeros(count, np.intp), *floats, *flags)
 
     def extended(self, count: int) -> "Slots":
         more = Slots.unused(count)
@@ -72,7 +74,6 @@ class Retries:
         self.bounds = bounds
         self.slots = Slots.unused(0)
         self.slot_of: dict[Workload, int] = {}
-        self.workloads: dict[int, Workload] = {}
         self.epoch = 0
         """Counts changes of the cluster. A search of the present epoch need not be repeated."""
         self.next_search_at = math.inf
@@ -87,8 +88,8 @@ class Retries:
         if (slot := self.slot_of.pop(workload, None)) is not None:
             self.bounds.release(self.slots.template.item(slot))
             self.slots.template[slot], self.slots.need[slot] = 0, math.inf
+            self.slots.workload[slot] = None
             self._unused.append(slot)
-            del self.workloads[slot]
         if need is None:
             return
         if not self._unused:
@@ -96,7 +97,7 @@ class Retries:
             self.slots = self.slots.extended(known // 4 + 16)
             self._unused = list(range(known, len(self.slots.need)))
         slots, slot = self.slots, self._unused.pop()
-        self.slot_of[workload], self.workloads[slot] = slot, workload
+        self.slot_of[workload], slots.workload[slot] = slot, workload
         slots.template[slot], slots.need[slot], slots.grows[slot] = template, need.pods, need.grows
         slots.priority[slot] = workload.spec.priority
         known_end = not workload.size and workload.estimate is not None
@@ -169,14 +170,16 @@ class Shortlist:
 class BoundedShortlist(Shortlist):
     def __init__(self, retries: Retries, among: Mask, interrupted: Callable[[], bool]) -> None:
         self.members: set[Workload] = set()
-        self._retries, self._among = (
-            retries,
-            np.flatnonzero(among & (retries.slots.need < math.inf)),
-        )
+        self._retries = retries
+        self._among = np.flatnonzero(among & (retries.slots.need < math.inf))
         self._interrupted = interrupted
         self._searching: set[Workload] = set()
         self._has_searched = False
-        self._free: Floats | None = None
+        self._fitting: Integers | None = None
+        """The slots of the members that free capacity may be enough for."""
+        self._free = self._lost = np.zeros(0)
+        """By template: the bound on free capacity, and how much of that the reservations hold."""
+        self._held_for = math.inf
 
     def choose_searches(self, level: float, repeat: bool) -> None:
         retries, slots = self._retries, self._retries.slots
@@ -199,34 +202,42 @@ class BoundedShortlist(Shortlist):
         bounds, slots = self._retries.bounds, self._retries.slots
         if not len(self._among):
             return
-        templates = slots.template[self._among]
-        free = bounds.totals(FREE, self._interrupted)[templates]
-        if held:
-            free -= bounds.lost_to(held.spare)[templates] * (
-                slots.estimate[self._among] > held.seconds
-            )
-        rose = self._among[
-            free > np.maximum(slots.refused_at[self._among], slots.need[self._among] - 1)
-        ]
-        found = self._workloads(rose[~slots.over_quota[rose]]) | self._searching
-        # Cursors refer to this very set. Capacity only falls during a pass, so it only shrinks.
-        (self.members.update if self._free is None else self.members.intersection_update)(found)
-        self._free = np.where(free == math.inf, -1, free)
+        self._free = bounds.totals(FREE, self._interrupted)
+        self._lost = bounds.lost_to(held.spare) if held else np.zeros_like(self._free)
+        self._held_for = held.seconds if held else math.inf
+        # Capacity only falls during a pass, so a workload that has dropped out never returns.
+        known = self._among if self._fitting is None else self._fitting
+        enough = self._free_for(known) > np.maximum(slots.refused_at[known], slots.need[known] - 1)
+        enough &= ~slots.over_quota[known]
+        if self._fitting is None:
+            self.members |= self._workloads(known[enough]) | self._searching
+        else:
+            self.members -= self._workloads(known[~enough]) - self._searching
+        self._fitting = known[enough]
 
     def refused(self, workload: Workload) -> None:
-        slots, slot = self._retries.slots, self._retries.slot_of[workload]
-        if slot in self._among and self._free is not None:
-            slots.refused_at[slot] = self._free[np.searchsorted(self._among, slot)]
+        slot = self._retries.slot_of[workload]
+        if slot in self._among:
+            self._note_refusal(np.array([slot]))
             if workload in self._searching:
-                slots.searched_in[slot] = self._retries.epoch
+                self._retries.slots.searched_in[slot] = self._retries.epoch
 
     def finish(self) -> None:
         retries, slots = self._retries, self._retries.slots
-        if self._free is not None:
-            slots.refused_at[self._among] = self._free
+        self._note_refusal(self._among)
         if self._has_searched:
             slots.searched_in[self._among[slots.searched_in[self._among] < -1]] = retries.epoch
             slots.searched_in[[retries.slot_of[each] for each in self._searching]] = retries.epoch
 
-    def _workloads(self, slots: Integers) -> set[Workload]:
-        return set(map(self._retries.workloads.__getitem__, slots.tolist()))
+    def _free_for(self, chosen: Integers) -> Floats:
+        slots = self._retries.slots
+        templates, outlasts = slots.template[chosen], slots.estimate[chosen] > self._held_for
+        return self._free[templates] - self._lost[templates] * outlasts
+
+    def _note_refusal(self, chosen: Integers) -> None:
+        """A workload whose template has no bound yet is tried again by the next pass."""
+        free = self._free_for(chosen)
+        self._retries.slots.refused_at[chosen] = np.where(free == math.inf, -1, free)
+
+    def _workloads(self, chosen: Integers) -> set[Workload]:
+        return set(self._retries.slots.workload[chosen].tolist())

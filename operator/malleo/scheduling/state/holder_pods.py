@@ -44,10 +44,9 @@ def dismiss(ledger: Ledger, holder: Allocation, leaves_by: float) -> None:
 
 def dismiss_idle(ledger: Ledger, now: float) -> None:
     gpus = ledger.cluster.gpus
-    for holder in [
-        each for each in gpus.holders if not gpus.shares_on(each.node or "", each.holds)
-    ]:
-        if ledger.owns(holder.node or ""):
+    for holder in list(gpus.holders):
+        node = holder.node or ""
+        if not gpus.shares_on(node, holder.holds) and ledger.owns(node):
             dismiss(ledger, holder, now + LEAVING_SECONDS)
 
 

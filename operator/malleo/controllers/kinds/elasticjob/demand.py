@@ -73,10 +73,8 @@ def _spec(job: JobState) -> WorkloadSpec:
 
 def _within_guarantee(job: JobState, spec: WorkloadSpec) -> WorkloadSpec:
     """Raising the minimum of a job that has borrowed capacity must not let it keep more."""
-    firm, size = (
-        job.status.firm_replicas or spec.minimum,
-        min(spec.minimum, job.status.target_replicas),
-    )
+    firm = job.status.firm_replicas or spec.minimum
+    size = min(spec.minimum, job.status.target_replicas)
     if spec.elastic and not spec.preemptible and firm < size:
         kept = as_queue_usage(plus({}, spec.scalable.template.pod.requests, size - firm))
         if job.step.ledger.cluster.queues.objection(spec.queue, {}, kept):
@@ -96,10 +94,7 @@ def _name_clash(state: JobState) -> PendingReason | None:
     pods = references.all(cache.pods.names, name_key(job.namespace, job.pod_name(worker(0))))
     for name in sorted(name for name, kind in pods.values() if kind != ELASTIC_JOBS.kind):
         stem, member = split_pod_name(name) or ("", worker(0))
-        if (
-            stem == job.stem
-            and member.set in job.roles
-            and not is_surplus(member, job.spec.maximum)
-        ):
+        may_be_needed = member.set in job.roles and not is_surplus(member, job.spec.maximum)
+        if stem == job.stem and may_be_needed:
             return name_taken("Pod", name)
     return None

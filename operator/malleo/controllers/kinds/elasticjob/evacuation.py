@@ -42,11 +42,10 @@ class Evacuation:
             node = job.step.ledger.cluster.nodes.get(allocation.node or "")
             if node is None or is_surplus(member, self._size):
                 continue
+            template = self._spec.sets[member.set].template
             if node.terminating:
                 self._on_terminating.append(member)
-            elif CORDON in node.taints and self._spec.sets[member.set].template.untolerated(
-                (CORDON,)
-            ):
+            elif CORDON in node.taints and template.untolerated((CORDON,)):
                 self._on_cordoned.append(member)
 
     def choose_move(self) -> Move | None:
@@ -64,9 +63,8 @@ class Evacuation:
         members = [member for member in self._on_cordoned if self._can_leave(member, forced=False)]
         if members and step.set_timer(status.drain_time, CORDON_SECONDS).expired:
             # The count is rough. If it errs, the job waits for capacity ahead of new work.
-            if step.deps.planner.placer.might_fit(
-                self._pods.workload, self._spec.by_set(members), {}
-            ):
+            request = self._spec.by_set(members)
+            if step.deps.planner.placer.might_fit(self._pods.workload, request, {}):
                 return self._move(members, f"the node {self._nodes(members)} is cordoned")
             step.set_timer(step.now, REVIEW_SECONDS)
         return None
@@ -74,10 +72,8 @@ class Evacuation:
     def protect(self) -> list[PodId]:
         """Returns the members to keep from eviction, whose loss would cost the job its work."""
         status, step = self._job.status, self._job.step
-        limit, before = (
-            step.deps.options.disruption.drain_hold_seconds,
-            status.condition("BlockingDrain"),
-        )
+        limit = step.deps.options.disruption.drain_hold_seconds
+        before = status.condition("BlockingDrain")
         protected = [m for m in self._pods.members(self._size) if not self._can_leave(m)]
         if not (blocking := set(protected) & {*self._on_terminating, *self._on_cordoned}):
             if before:

@@ -71,11 +71,8 @@ class SharePodAdapter(JobAdapter):
     def group_of(cls, obj: Json) -> WorkloadKey | None:
         for holder in obj, obj["spec"]["template"]:
             labels = holder.get("metadata", {}).get("labels")
-            if (
-                isinstance(labels, dict)
-                and isinstance(name := labels.get(GROUP_LABEL), str)
-                and name
-            ):
+            name = labels.get(GROUP_LABEL) if isinstance(labels, dict) else None
+            if name and isinstance(name, str):
                 return WorkloadKey(POD_GROUPS.kind, obj["metadata"]["namespace"], name)
         return None
 
@@ -84,14 +81,9 @@ class SharePodAdapter(JobAdapter):
         if self._group != self.group_of(obj):
             self.release()  # What the former group has decided no longer counts.
             self._group = self.group_of(obj)
-        group, installation = (
-            self._group.name if self._group else None,
-            self.deps.options.installation,
-        )
-        key = (
-            group,
-            orjson.dumps(self.spec.model_dump(include={"gpu", "template", "priority_class_name"})),
-        )
+        group = self._group.name if self._group else None
+        fields = self.spec.model_dump(include={"gpu", "template", "priority_class_name"})
+        key, installation = (group, orjson.dumps(fields)), self.deps.options.installation
         build = partial(build_pod, obj["metadata"], self.spec, group, installation)
         self._template = Template("template", self.spec.template, key, build)
 

@@ -11,9 +11,8 @@ def replace_lost_pods(cycle: CycleState) -> None:
     depleted = cycle.queues.depleted
     depleted = depleted if cycle.is_full else depleted.intersection(cycle.changed)
     if depleted and not cycle.stopped:
-        entries = [
-            cycle.queues.pending.entries[w] for w in sorted(depleted, key=cycle.service_order)
-        ]
+        in_order = sorted(depleted, key=cycle.service_order)
+        entries = [cycle.queues.pending.entries[each] for each in in_order]
         current = Pass(cycle, lambda _: cycle.queues.retries.among(depleted))
         cursor = current.cursor(entries)
         while not cycle.should_stop() and (entry := cursor.peek()):

@@ -25,10 +25,9 @@ def requeue(cycle: CycleState) -> None:
         queues.retries.cluster_changed(now)
     if affects_all:
         queues.reasons_outdated_since = min(queues.reasons_outdated_since, now)
-    woken = set(
-        filter(work.may_have_awaited_pod, queues.retry_on_pod_added if work.arrivals else ())
-    )
-    woken |= queues.nominated
+    woken = set(queues.nominated)
+    if work.arrivals:
+        woken.update(filter(work.may_have_awaited_pod, queues.retry_on_pod_added))
     for workload in woken:
         queues.retry_soon(workload)
     cycle.touched |= woken
