@@ -1,6 +1,5 @@
 """The planner alone, on a full, lived-in cluster with many pending workloads."""
 
-import gc
 import resource
 import sys
 import time
@@ -110,7 +109,6 @@ def measure(case: Case) -> Figures:
     fill = scene.fill(case.pending)
     scene.now = 1000  # every cooldown has ended, and every pending workload is starving
     scene.decide()
-    gc.freeze()  # as the operator does once it has learned the cluster
 
     scene.planner.queues.work.requeue(scene.planner.queues.pending)
     scene.planner.queues.work.retry_all()

@@ -176,6 +176,14 @@ async def test_going_to_one_partition_and_back_disturbs_no_job(
     assert await snapshot() == before
 
 
+async def test_a_share_pod_goes_to_the_partition_of_the_group_that_its_template_names(stage, names):
+    await stage.add_gpu_node("gpus", ["GPU-a"], cpus=1)
+    await stage.gang(names[1], 0, {}, minMember=1)
+    await stage.share(names[2], 0.5, role(metadata={"labels": {"malleo.dev/pod-group": names[1]}}))
+    await stage.until_share(names[2], phase="Running")
+    await stage.until(names[1], kind=POD_GROUPS, phase="Running", running=1)
+
+
 async def test_work_moves_to_the_first_partition_once_it_counts_in_a_queue(stage, names):
     queue = {"apiVersion": API_VERSION, "kind": "Queue", "metadata": {"name": "team"}}
     await stage.kube.create(QUEUES, {**queue, "spec": {}})

@@ -4,7 +4,7 @@ import pytest
 
 from malleo.api.objects import API_VERSION, QUEUE_LABEL
 from malleo.kube.resources import ELASTIC_JOBS, NAMESPACES, QUEUES
-from tests.api_server import Namespace, condition, manifests, resource_of
+from tests.api_server import Namespace, condition, eventually, manifests, resource_of
 
 
 async def add_queue(stage, name, **spec):
@@ -37,6 +37,12 @@ async def test_the_two_teams_of_the_example_settle_at_two_to_one(stage):
     finally:
         for team in (physics, biology):
             await team.delete(ELASTIC_JOBS, "farm")
+            await stage.kube.request("DELETE", NAMESPACES.path(None, team.name))
+
+    async def are_gone():  # tests/test_shipped.py needs the example's names
+        return not any([await stage.kube.get(NAMESPACES, None, t.name) for t in (physics, biology)])
+
+    await eventually(are_gone, "end of the namespaces")
 
 
 async def test_a_guarantee_comes_back_from_a_borrower_of_higher_priority(stage):

@@ -1,7 +1,9 @@
 import asyncio
+from contextlib import aclosing
 
 import yaml
 
+from malleo.kube import batches
 from malleo.kube.client import connect
 from malleo.kube.resources import Resource
 from malleo.kube.watch import Watch
@@ -73,3 +75,27 @@ async def test_an_optional_watch_that_is_forbidden_holds_nobody_up(ns, control_p
         for task in tasks:
             task.cancel()
     assert {error.status for error in refusals} == {403} and not needed.synced.is_set()
+
+
+async def test_a_watch_that_is_cancelled_between_two_events_closes_its_stream(ns, monkeypatch):
+    """With no time to a slice, the watch pauses after it has received each event."""
+    monkeypatch.setattr(batches, "SLICE_SECONDS", -1)
+    streams, stream = [], ns.kube.stream
+
+    async def cancelling(*arguments, **query):
+        async with aclosing(stream(*arguments, **query)) as events:
+            async for event in events:
+                task.cancel()
+                yield event
+
+    def open_stream(*arguments, **query):
+        streams.append(cancelling(*arguments, **query))
+        return streams[-1]
+
+    monkeypatch.setattr(ns.kube, "stream", open_stream)
+    watch = Watch(ns.kube, CONFIG_MAPS, print, print, ns.name)
+    task = asyncio.create_task(watch.run())
+    await watch.synced.wait()
+    await ns.create(config_map("news"))
+    await asyncio.wait([task])
+    assert [each.ag_frame for each in streams] == [None]

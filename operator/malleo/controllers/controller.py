@@ -5,7 +5,6 @@ group, so none outlives it, and an error in any task ends them all.
 """
 
 import asyncio
-import gc
 from collections import Counter
 from collections.abc import Callable
 from typing import NoReturn
@@ -100,7 +99,6 @@ class Controller:
         spawn(follow_usage(deps.kube, deps.ledger))
         await deps.cache.sync()
         await self._load_workloads()
-        gc.freeze()  # Otherwise each full collection would walk the whole ledger.
         observers = []
         if self._stealing and self._routing:
             restart = self._membership.changed.set

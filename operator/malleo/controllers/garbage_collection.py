@@ -22,6 +22,12 @@ def keep_collections_short() -> None:
     gc.callbacks.append(_Freezer())
 
 
+def collect_all() -> None:
+    """For when much has become garbage at once, and a pause does no harm."""
+    gc.unfreeze()
+    gc.collect()
+
+
 class _Freezer:
     def __init__(self) -> None:
         self._began = 0.0

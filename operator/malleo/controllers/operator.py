@@ -5,7 +5,6 @@ partitions change, the controller starts afresh in the same way within the proce
 """
 
 import asyncio
-import gc
 import logging
 import signal
 import socket
@@ -16,7 +15,7 @@ import aiohttp
 
 from malleo.controllers import endpoints, metrics
 from malleo.controllers.controller import Controller
-from malleo.controllers.garbage_collection import keep_collections_short
+from malleo.controllers.garbage_collection import collect_all, keep_collections_short
 from malleo.controllers.options import Options
 from malleo.controllers.partitions.membership import Membership
 from malleo.kube.client import ApiError, Client, connect
@@ -72,22 +71,27 @@ async def _serve(options: Options, main: asyncio.Task[None] | None) -> None:
         log.info("%s waits for a Lease in %s", holder, options.namespace)
         await membership.join(await stack.enter_async_context(asyncio.TaskGroup()))
         metrics.LEADER.set(1)
+
+        async def lead_until_regrouping() -> None:
+            tasks = asyncio.TaskGroup()
+            with closing(Controller(options, membership, kube, http, tasks)) as controller:
+                async with tasks:
+                    await controller.start()
+                    health.ready, health.observe = True, controller.observe
+                    metrics.PARTITIONS.set(len(membership.own))
+                    log.info("leading %s of %d", sorted(membership.own), options.partitions)
+                    tasks.create_task(controller.run_handlers(lambda: _stop_on_signal(main)))
+                    await membership.changed.wait()
+                    raise _Regroup
+
         while True:
             health.ready = False
             await membership.regroup()
             try:
-                tasks = asyncio.TaskGroup()
-                with closing(Controller(options, membership, kube, http, tasks)) as controller:
-                    async with tasks:
-                        await controller.start()
-                        health.ready, health.observe = True, controller.observe
-                        metrics.PARTITIONS.set(len(membership.own))
-                        log.info("leading %s of %d", sorted(membership.own), options.partitions)
-                        tasks.create_task(controller.run_handlers(lambda: _stop_on_signal(main)))
-                        await membership.changed.wait()
-                        raise _Regroup
+                await lead_until_regrouping()
             except* _Regroup:
-                gc.unfreeze()
+                health.observe = lambda: None
+            collect_all()  # The old controller's ledger is full of cycles, and may be frozen.
 
 
 async def _require_crds(kube: Client) -> None:

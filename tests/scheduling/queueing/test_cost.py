@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from malleo.scheduling.cycle.plan import DECIDING, Planner
 from malleo.scheduling.fairshare.tree import Queue
 from malleo.scheduling.model.pods import Preferences
 from malleo.scheduling.policies.default import Default
@@ -85,6 +86,21 @@ def test_anti_affinity_does_not_look_at_unrelated_pods(required):
         return calls
 
     assert cost(50) < 1.2 * cost(5)
+
+
+def test_a_workload_at_its_queues_limit_looks_at_no_victim_of_another_queue():
+    def cost(victims):
+        bench = Bench(node("a", victims, pods=victims), policy=Default())
+        bench.ledger.set_queue(Queue("capped", limit={"cpu": 2}))
+        bench.run("resident", 2, queue="capped")
+        for number in range(victims - 2):
+            bench.run(f"v{number}", 1, preemptible=True)
+        bench.planner = Planner(bench.ledger, Default(), DECIDING)
+        bench.submit("first", 1, queue="capped", priority=1)
+        calls_of(bench, lambda: None)
+        return calls_of(bench, lambda: bench.submit("second", 2, queue="capped", priority=1))
+
+    assert cost(300) < 1.2 * cost(100)
 
 
 def test_an_interrupted_cycle_has_served_the_most_urgent_workload():

@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from malleo.scheduling.model.devices import GPU, WHOLE, GpuFraction
 from malleo.scheduling.model.nodes import Allocation, AllocationState
@@ -16,6 +17,7 @@ from malleo.scheduling.model.podsets import WorkloadSpec
 from malleo.scheduling.model.resources import plus
 from malleo.scheduling.model.workload import Placement, Workload
 from malleo.scheduling.placement.placer import Placer
+from malleo.scheduling.placement.what_if import is_over_quota
 from malleo.scheduling.queueing.idle_budget import IdleBudget
 from malleo.scheduling.state.cluster import Cluster, Freed
 
@@ -63,11 +65,14 @@ class Reservation:
         by_devices = any(each.device for each in taken.values()) and bool(asked)
         own, namespaces = self.workload.spec, cluster.namespaces
         by_pods = own.minds(other, namespaces) or other.minds(own, namespaces)
-        if not (self.spare and (by_devices or by_pods)) and not self.shares_quota(cluster, other):
+        on_nodes, gone = self.spare and (by_devices or by_pods), chain(self.gone, freed)
+        if not on_nodes and not self.shares_quota(cluster, other):
             return True
         with cluster.trial():
             cluster.add(taken.values())
-            return placer.still_fit(self.workload, self.placement, [*self.gone, *freed])
+            if on_nodes:
+                return placer.still_fit(self.workload, self.placement, gone)
+            return not is_over_quota(cluster, self.workload, own.at_minimum, gone)
 
     def holds(self, cluster: Cluster) -> Iterator[Allocation]:
         """Allocations that stand for the free capacity which the workload will need."""
