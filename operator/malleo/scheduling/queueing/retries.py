@@ -177,8 +177,8 @@ class BoundedShortlist(Shortlist):
         self._has_searched = False
         self._fitting: Integers | None = None
         """The slots of the members that free capacity may be enough for."""
-        self._free = self._lost = np.zeros(0)
-        """By template: the bound on free capacity, and how much of that the reservations hold."""
+        self._free = self._unheld = np.zeros(0)
+        """By template: the bound on free capacity, and on the part that no reservation holds."""
         self._held_for = math.inf
 
     def choose_searches(self, level: float, repeat: bool) -> None:
@@ -203,7 +203,7 @@ class BoundedShortlist(Shortlist):
         if not len(self._among):
             return
         self._free = bounds.totals(FREE, self._interrupted)
-        self._lost = bounds.lost_to(held.spare) if held else np.zeros_like(self._free)
+        self._unheld = self._free - bounds.lost_to(held.spare) if held else self._free
         self._held_for = held.seconds if held else math.inf
         # Capacity only falls during a pass, so a workload that has dropped out never returns.
         known = self._among if self._fitting is None else self._fitting
@@ -231,13 +231,15 @@ class BoundedShortlist(Shortlist):
 
     def _free_for(self, chosen: Integers) -> Floats:
         slots = self._retries.slots
-        templates, outlasts = slots.template[chosen], slots.estimate[chosen] > self._held_for
-        return self._free[templates] - self._lost[templates] * outlasts
+        outlasts = slots.estimate[chosen] > self._held_for
+        by_template = np.concatenate([self._free, self._unheld])
+        return by_template.take(slots.template[chosen] + outlasts * len(self._free))
 
     def _note_refusal(self, chosen: Integers) -> None:
         """A workload whose template has no bound yet is tried again by the next pass."""
         free = self._free_for(chosen)
-        self._retries.slots.refused_at[chosen] = np.where(free == math.inf, -1, free)
+        free[free == math.inf] = -1
+        self._retries.slots.refused_at[chosen] = free
 
     def _workloads(self, chosen: Integers) -> set[Workload]:
         return set(self._retries.slots.workload[chosen].tolist())

@@ -6,7 +6,7 @@ Unless the policy admits first, running jobs grow in the same order, among the p
 from collections.abc import Iterable
 
 from malleo.scheduling.cycle import backfill, growth
-from malleo.scheduling.cycle.actions.grow import MOST_AT_ONCE, MOST_CLAIMANTS, just_resized, rivals
+from malleo.scheduling.cycle.actions.grow import MOST_CLAIMANTS, just_resized, rivals
 from malleo.scheduling.cycle.admission import try_to_admit
 from malleo.scheduling.cycle.passes import Pass
 from malleo.scheduling.cycle.state import CycleState
@@ -71,13 +71,12 @@ def _is_late(cycle: CycleState, workload: Workload) -> bool:
 
 
 def _at_minimum_above(cycle: CycleState, priority: int) -> list[Workload]:
-    """Jobs of a higher priority that are at their minimum and have capacity to grow, by rank."""
+    """Jobs of a higher priority that are at their minimum and may grow, by rank."""
     if all(each <= priority for each in cycle.growing.levels) and not cycle.plan.changed:
         return []
-    found = rivals(
-        cycle, Pass(cycle, lambda slots: slots.grows, None), MOST_CLAIMANTS, above=priority
-    )
-    return [each for each in found if each.size == each.spec.minimum][:MOST_AT_ONCE]
+    above = Pass(cycle, lambda slots: slots.grows & (slots.priority > priority), None)
+    found = rivals(cycle, above, MOST_CLAIMANTS)
+    return [w for w in found if w.spec.priority > priority and w.size == w.spec.minimum]
 
 
 def _grow_before(cycle: CycleState, superiors: list[Workload], pending: Workload) -> None:
@@ -86,4 +85,6 @@ def _grow_before(cycle: CycleState, superiors: list[Workload], pending: Workload
         size = min(cycle.policy.size_before(workload, pending, cycle.now), workload.spec.maximum)
         if workload.size < size and growth.may_grow(cycle, workload):
             superiors.remove(workload)
-            growth.grow_on_free_capacity(cycle, workload, growth.least_size(cycle, workload), size)
+            if growth.capacity_for(cycle, workload):
+                least = growth.least_size(cycle, workload)
+                growth.grow_on_free_capacity(cycle, workload, least, size)

@@ -1,8 +1,8 @@
 """Under a policy that admits first, gives what capacity is left to running jobs."""
 
-import math
 from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 
 from malleo.scheduling.cycle import growth
 from malleo.scheduling.cycle.passes import Pass
@@ -36,7 +36,8 @@ def grow(cycle: CycleState) -> None:
     for workload in _by_rank(cycle, (e.workload for e in heads if current.may_search(e.workload))):
         if not cycle.has_grown(workload) and growth.may_grow(cycle, workload):
             growth.rebalance(cycle, workload)
-    _divide(cycle, rivals(cycle, current, MOST_RIVALS)[:MOST_AT_ONCE])
+    able = (w for w in rivals(cycle, current, MOST_RIVALS) if growth.capacity_for(cycle, w))
+    _divide(cycle, list(islice(able, MOST_AT_ONCE)))
 
     resized = just_resized(cycle)
     for priority in sorted(cycle.growing.levels.keys() | resized.levels.keys(), reverse=True):
@@ -61,12 +62,11 @@ def just_resized(cycle: CycleState) -> WorkloadQueue:
     return queue
 
 
-def rivals(cycle: CycleState, current: Pass, most: int, above: float = -math.inf) -> list[Workload]:
-    """The jobs above a priority that could grow on free capacity, `most` of each group, by rank."""
+def rivals(cycle: CycleState, current: Pass, most: int) -> list[Workload]:
+    """The jobs that may grow now, `most` of each group, by rank."""
     entries = first_of_each_group(current.best_entries(cycle.growing, MOST_RIVALS), most)
     found = {entry.workload for entry in entries}.union(cycle.plan.changed)
-    able = (w for w in found if w.spec.priority > above and growth.may_grow(cycle, w))
-    return _by_rank(cycle, (each for each in able if growth.capacity_for(cycle, each)))
+    return _by_rank(cycle, (each for each in found if growth.may_grow(cycle, each)))
 
 
 def _by_rank(cycle: CycleState, workloads: Iterable[Workload]) -> list[Workload]:
