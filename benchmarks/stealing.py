@@ -11,7 +11,7 @@ from statistics import fmean
 from benchmarks.verdicts import Verdicts
 from malleo.simulation.federation import Costs, Federation, Gang
 
-COSTS = Costs(own_pod=0.0012, others_pod=0.00017, request=0.0004)
+COSTS = Costs(own_pod=0.0024, others_pod=0.00017, request=0.0004)
 """From the operator's CPU in `make bench`: for each pod of a burst, and of its start."""
 SERVER_POD = 0.004 / 16
 """The API server's CPU for each pod of that burst, spread over 16 cores."""
