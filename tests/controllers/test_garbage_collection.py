@@ -13,7 +13,7 @@ class Cycle:
     def __init__(self):
         self.itself = self
 
-garbage_collection.LONGEST_SECONDS = -1
+garbage_collection.MOST_SURVIVORS = -1
 garbage_collection.THAW_SECONDS = {pause}
 garbage_collection.keep_collections_short()
 cycle = Cycle()
@@ -35,3 +35,22 @@ def test_frozen_garbage_is_collected_once_the_heap_has_doubled_and_the_pause_is_
 ):
     script = SCRIPT.format(growth=growth, pause=pause)
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"{collected}\n"
+
+
+CHURN = """
+import gc
+from malleo.controllers import garbage_collection
+
+garbage_collection.MOST_SURVIVORS = 5000
+garbage_collection.keep_collections_short()
+gc.collect()
+frozen, in_flight = gc.get_freeze_count(), [None] * 1000
+for number in range(500_000):
+    cycle = in_flight[number % 1000] = []
+    cycle.append(cycle)
+print(gc.get_freeze_count() <= frozen)
+"""
+
+
+def test_however_many_cycles_come_and_go_none_is_frozen():
+    assert subprocess.check_output([sys.executable, "-c", CHURN], text=True) == "True\n"

@@ -1,18 +1,19 @@
 """Keeps Python's garbage collector from holding up the event loop.
 
-A collection stops every task for as long as it takes to walk its objects, which is seconds for the
-ledger of a large cluster. So the objects that survive a slow collection are frozen, which leaves
-them out of later collections. Reference counting still frees a frozen object, unless that object is
-part of a cycle. In case such cycles pile up, everything is thawed once the heap has doubled.
+A full collection stops every task for as long as it takes to walk its objects, which is seconds for
+the ledger of a large cluster. So whenever many objects have survived one, they are frozen, which
+leaves them out of later collections. Reference counting still frees a frozen object, unless that
+object is part of a cycle, as the bodies that Kopf is handling are. In case such cycles pile up,
+everything is thawed once the heap has doubled.
 """
 
 import gc
 import sys
 import time
 
-THRESHOLD = 10_000
-"""A burst makes many objects, and almost no cycles."""
-LONGEST_SECONDS = 0.02
+THRESHOLD = 5000
+MOST_SURVIVORS = 40_000
+"""A collection walks about a million objects a second."""
 THAW_SECONDS = 3600
 """The least time between thaws, since the heap also doubles while an empty cluster fills."""
 
@@ -30,25 +31,18 @@ def collect_all() -> None:
 
 class _Freezer:
     def __init__(self) -> None:
-        self._began = 0.0
         self._thawed_at = time.monotonic()
-        self._is_thawed = True
-        self._clean_size = 0
-        """The heap's size after the last slow collection that walked all objects."""
+        self._clean_size: int | None = None
+        """The heap's size at the first freeze since the last thaw, when it had no garbage."""
 
     def __call__(self, phase: str, info: dict[str, int]) -> None:
-        if phase == "start":
-            self._began = time.thread_time()
-            return
-        if time.thread_time() <= self._began + LONGEST_SECONDS:
+        # After any lesser collection, a freeze would keep the older generations' garbage.
+        if (phase, info["generation"]) != ("stop", 2) or len(gc.get_objects(2)) <= MOST_SURVIVORS:
             return
         size, now = sys.getallocatedblocks(), time.monotonic()
-        if self._is_thawed:
-            if info["generation"] == 2:
-                self._clean_size, self._is_thawed = size, False
-                gc.freeze()
-        elif size > 2 * self._clean_size and now >= self._thawed_at + THAW_SECONDS:
-            self._thawed_at, self._is_thawed = now, True
+        self._clean_size = self._clean_size or size
+        if size > 2 * self._clean_size and now >= self._thawed_at + THAW_SECONDS:
+            self._thawed_at, self._clean_size = now, None
             gc.unfreeze()
         else:
             gc.freeze()
