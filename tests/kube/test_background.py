@@ -83,3 +83,11 @@ async def test_events_are_dropped_only_while_too_many_events_wait(lane, monkeypa
     recorder.record({"name": "job"}, "Later", "")
     await eventually(lambda: "Later" in lane.sent, "later Event")
     assert lane.sent == [0, 1, 2, "First", "Second", "Later"]
+
+
+async def test_overdue_writes_pass_those_that_a_slow_server_holds_up(lane, monkeypatch):
+    monkeypatch.setattr(background, "LONGEST_WAIT_SECONDS", 0.1)
+    for number in range(background.WORKERS):
+        lane.writes.put(number, asyncio.Event().wait)
+    lane.writes.put("late", lane.write("late"))
+    await eventually(lambda: lane.sent == ["late"], "overdue write")

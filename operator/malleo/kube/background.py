@@ -19,6 +19,8 @@ from malleo.kube.client import IN_BACKGROUND, ApiError, Client
 log = logging.getLogger(__name__)
 
 WORKERS = 4
+RELIEF_WORKERS = 12
+"""These send only overdue writes, which a slow server would otherwise let pile up."""
 QUIET_SECONDS = 0.03
 """The lane runs at full speed once no other write has been sent for this long."""
 TRICKLE_PER_SECOND = 4
@@ -76,10 +78,13 @@ class BackgroundWrites:
         self._throttled.writes.pop(key, None)
 
     async def run(self) -> None:
+        IN_BACKGROUND.set(True)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._release_throttled())
             for _ in range(WORKERS):
                 tasks.create_task(self._work())
+            for _ in range(RELIEF_WORKERS):
+                tasks.create_task(self._relieve())
 
     async def _release_throttled(self) -> None:
         while True:
@@ -88,17 +93,26 @@ class BackgroundWrites:
             await asyncio.sleep(1 / THROTTLED_PER_SECOND)
 
     async def _work(self) -> None:
-        IN_BACKGROUND.set(True)
         while True:
             await self._ready.wait()
-            now, quiet_at = time.monotonic(), self._kube.last_write + QUIET_SECONDS
-            overdue_at = self._ready.waiting_since + LONGEST_WAIT_SECONDS
-            if now < min(quiet_at, self._next_trickle, overdue_at):
+            now = time.monotonic()
+            if now < min(self._kube.last_write + QUIET_SECONDS, self._next_trickle):
                 await asyncio.sleep(QUIET_SECONDS)
                 continue
             self._next_trickle = now + 1 / TRICKLE_PER_SECOND
-            try:
-                await self._ready.pop()[1]()
-            except ApiError as error:
-                log.warning("dropped a background write: %s", error)
-            await asyncio.sleep(0)  # A write that had nothing to send has not yielded.
+            await self._send_oldest()
+
+    async def _relieve(self) -> None:
+        while True:
+            await self._ready.wait()
+            if (left := self._ready.waiting_since + LONGEST_WAIT_SECONDS - time.monotonic()) > 0:
+                await asyncio.sleep(left)
+            else:
+                await self._send_oldest()
+
+    async def _send_oldest(self) -> None:
+        try:
+            await self._ready.pop()[1]()
+        except ApiError as error:
+            log.warning("dropped a background write: %s", error)
+        await asyncio.sleep(0)  # A write that had nothing to send has not yielded.
