@@ -43,7 +43,7 @@ from malleo.controllers import garbage_collection
 
 garbage_collection.MOST_SURVIVORS = 5000
 garbage_collection.keep_collections_short()
-gc.collect()
+gc.freeze()  # what the imports have left
 frozen, in_flight = gc.get_freeze_count(), [None] * 1000
 for number in range(500_000):
     cycle = in_flight[number % 1000] = []
