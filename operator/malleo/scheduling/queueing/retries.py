@@ -170,6 +170,7 @@ class Shortlist:
 class BoundedShortlist(Shortlist):
     def __init__(self, retries: Retries, among: Mask, interrupted: Callable[[], bool]) -> None:
         self.members: set[Workload] = set()
+        """Cursors refer to this very set, so it is only ever changed in place."""
         self._retries = retries
         self._among = np.flatnonzero(among & (retries.slots.need < math.inf))
         self._interrupted = interrupted
