@@ -68,8 +68,10 @@ class Placer:
                 return False
         return True
 
-    def is_over_quota(self, workload: Workload, request: Request) -> bool:
-        return is_over_quota(self.cluster, workload, request)
+    def is_over_quota(
+        self, workload: Workload, request: Request, without: Iterable[Allocation] = ()
+    ) -> bool:
+        return is_over_quota(self.cluster, workload, request, without)
 
     def within_quota(self, workload: Workload, pods: Iterable[PodId]) -> list[PodId]:
         """The first of the pods that queues and quotas would allow, if there were nodes."""

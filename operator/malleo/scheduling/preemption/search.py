@@ -8,7 +8,6 @@ from functools import partial
 from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.workload import Placement, Workload
 from malleo.scheduling.placement.placer import Placer
-from malleo.scheduling.placement.what_if import is_over_quota
 from malleo.scheduling.policies.interface import Policy
 from malleo.scheduling.preemption.bisection import last_working
 from malleo.scheduling.preemption.eligibility import VictimRules
@@ -58,7 +57,7 @@ class Search:
             level = math.inf if spec.queue in self._cluster.queues.guaranteed else spec.priority
         if self._cluster.is_bounded(spec.namespace, spec.queue):
             gone = self._takeable(self._candidates_sharing_quota(workload), level)
-            if is_over_quota(self._cluster, workload, request, gone):
+            if self._placer.is_over_quota(workload, request, gone):
                 return False
         if level > -math.inf and len(self._queues.victim_candidates) > FEW:
             return True  # The workload's shortlist has applied the bound on nodes.

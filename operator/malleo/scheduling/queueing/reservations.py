@@ -17,7 +17,6 @@ from malleo.scheduling.model.podsets import WorkloadSpec
 from malleo.scheduling.model.resources import plus
 from malleo.scheduling.model.workload import Placement, Workload
 from malleo.scheduling.placement.placer import Placer
-from malleo.scheduling.placement.what_if import is_over_quota
 from malleo.scheduling.queueing.idle_budget import IdleBudget
 from malleo.scheduling.state.cluster import Cluster, Freed
 
@@ -72,7 +71,7 @@ class Reservation:
             cluster.add(taken.values())
             if on_nodes:
                 return placer.still_fit(self.workload, self.placement, gone)
-            return not is_over_quota(cluster, self.workload, own.at_minimum, gone)
+            return not placer.is_over_quota(self.workload, own.at_minimum, gone)
 
     def holds(self, cluster: Cluster) -> Iterator[Allocation]:
         """Allocations that stand for the free capacity which the workload will need."""
