@@ -51,6 +51,14 @@ scores:
 # which is slower, and safer on nodes that busy services share.
 binding: direct
 
+# Further values of schedulerName that Malleo answers to, such as scheduler-plugins-scheduler.
+schedulerNames: []
+# Rules that make PodGroups for further kinds of pod owner. Each also grants the right to get that
+# kind. See docs/owners.md.
+ownerRules: []
+# Whether elastic work shrinks for pods that kube-scheduler cannot place.
+yieldToPods: true
+
 # Jobs leave a node that has one of these taints, even if their pods tolerate it.
 terminationTaints:
   - karpenter.sh/disrupted

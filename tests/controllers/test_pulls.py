@@ -57,5 +57,5 @@ def test_only_a_lasting_error_ends_the_wait(states, given_up_at, monkeypatch):
     seen = None
     for second, state in enumerate(states):
         monkeypatch.setattr(time, "time", lambda second=second: second)
-        seen = pod_view.parse(pod(*state)).following(seen)
+        seen = pod_view.parse(pod(*state), seen)
     assert seen.give_up_at == given_up_at

@@ -55,7 +55,8 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: Pods with the label malleo.dev/pod-group, which start whole or not at all.
+        description: 'Pods that start whole or not at all: those with the label malleo.dev/pod-group,
+          or those of the owner for which Malleo has made the group.'
         properties:
           spec:
             properties:
@@ -120,6 +121,104 @@ spec:
                 maximum: 1000000000
                 minimum: 1
                 type: integer
+              roles:
+                items:
+                  properties:
+                    name:
+                      description: What messages call these members, such as head.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    selector:
+                      properties:
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                          description: Labels that must all have these values.
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                description: The label.
+                                type: string
+                              operator:
+                                description: How it is tested.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                                description: For In and NotIn.
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .values
+                              message: In and NotIn need values, and the other operators take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                                > 0)
+                          maxItems: 64
+                          type: array
+                          description: Tests that must all hold.
+                      type: object
+                      description: The labels of its members. A member has the first role that selects
+                        it.
+                    minMember:
+                      default: 1
+                      description: How many of its members the group needs. A shrink never takes them.
+                      maximum: 10000
+                      minimum: 1
+                      type: integer
+                    startsFirst:
+                      default: false
+                      description: Whether the group's other members are created only once these run.
+                        The group then starts with such roles alone, and capacity is held for the rest
+                        of its minimum.
+                      type: boolean
+                  required:
+                  - name
+                  - selector
+                  type: object
+                maxItems: 64
+                type: array
+                description: Kinds of member that each have a minimum of their own, within minMember.
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              minResources:
+                additionalProperties:
+                  maxLength: 32
+                  minimum: 0
+                  pattern: ^(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2}|[numkMGTPE]|[KMGTPE]i)?$
+                  x-kubernetes-int-or-string: true
+                maxProperties: 32
+                type: object
+                description: What the group needs in all. Whatever its members do not request is held
+                  from admission for members that do not exist yet, for scheduleTimeoutSeconds at most.
+              shrinkable:
+                default: false
+                description: Whether members above the minimum borrow capacity, and may be evicted to
+                  give it back.
+                type: boolean
+              rescaleGapSeconds:
+                default: 30
+                description: The least time from one shrink until the next shrink or growth.
+                maximum: 1000000000
+                minimum: 0
+                type: integer
+              indexLabel:
+                maxLength: 317
+                pattern: ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                type: string
+                description: A label that numbers the members. Low numbers start first, and high ones
+                  leave first.
             required:
             - minMember
             type: object
@@ -244,9 +343,47 @@ spec:
                 type: integer
               credited:
                 default: 0
-                description: Members of the present gang that have succeeded. They go on counting towards
-                  minMember.
+                description: By how many members the present run is excused from minMember, as their work
+                  is done.
                 type: integer
+              batches:
+                items:
+                  description: The members that one controller has created. It has no name for pods with
+                    no controller.
+                  properties:
+                    apiVersion:
+                      default: ''
+                      description: The controller's API version.
+                      type: string
+                    kind:
+                      default: ''
+                      description: The controller's kind.
+                      type: string
+                    name:
+                      default: ''
+                      description: The controller's name.
+                      type: string
+                    uid:
+                      default: ''
+                      description: The controller's UID.
+                      type: string
+                    completed:
+                      default: 0
+                      description: How many of its members have done their part, and are not replaced.
+                      type: integer
+                  type: object
+                type: array
+                description: The Jobs of the present run, and any other controllers whose members have
+                  succeeded.
+              holdingTime:
+                format: date-time
+                type: string
+                description: Since when capacity has been held for members that have not been created
+                  yet.
+              shrinkTime:
+                format: date-time
+                type: string
+                description: When it was last shrunk.
               incompleteTime:
                 format: date-time
                 type: string

@@ -14,7 +14,11 @@ spec:
   template:
     metadata:
       labels: {{- include "malleo.labels" . | nindent 8 }}
-      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
+      {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+      {{- with .Values.ownerRules }}
+      {{- $_ := set $annotations "malleo.dev/owner-rules" (toYaml . | sha256sum) }}
+      {{- end }}
+      annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
       serviceAccountName: {{ .Release.Name }}
       priorityClassName: {{ include "malleo.priorityClass" . }}
@@ -58,6 +62,15 @@ spec:
             {{- range $name, $weight := .Values.scores }}
             - --score={{ $name }}={{ $weight }}
             {{- end }}
+            {{- range .Values.schedulerNames }}
+            - {{ printf "--scheduler-name=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.ownerRules }}
+            - --owner-rules=/etc/malleo-owners/rules.yaml
+            {{- end }}
+            {{- if eq (toString .Values.yieldToPods) "false" }}
+            - --no-yield-to-pods
+            {{- end }}
             - --log-format={{ .Values.logFormat | default "text" }}
             - --binding={{ .Values.binding }}
             - --image={{ include "malleo.image" . }}
@@ -93,10 +106,16 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: key, mountPath: /etc/malleo, readOnly: true}
+            {{- if .Values.ownerRules }}
+            - {name: owners, mountPath: /etc/malleo-owners, readOnly: true}
+            {{- end }}
       volumes:
         - name: key
           secret:
             secretName: {{ .Values.keySecret | default (printf "%s-key" .Release.Name) }}
+        {{- if .Values.ownerRules }}
+        - {name: owners, configMap: {name: {{ .Release.Name }}-owners} }
+        {{- end }}
 {{- if gt (include "malleo.pods" . | int) 1 }}
 ---
 apiVersion: policy/v1

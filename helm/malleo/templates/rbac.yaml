@@ -15,8 +15,12 @@ rules:
   - apiGroups: [malleo.dev]
     resources: [elasticjobs]
     verbs: [get, list, watch, delete]
+  # Malleo makes PodGroups for other projects' workloads, and replaces one whose queue has changed.
   - apiGroups: [malleo.dev]
-    resources: [podgroups, sharepods, queues, gpunodes]
+    resources: [podgroups]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [malleo.dev]
+    resources: [sharepods, queues, gpunodes]
     verbs: [get, list, watch]
   - apiGroups: [malleo.dev]
     resources: [elasticjobs/status, podgroups/status, sharepods/status, queues/status]
@@ -60,6 +64,20 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]
+  # The owners of pods that ask for Malleo are read one by one, by name.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [apps], resources: [replicasets, deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [kubernetes.dask.org], resources: [daskworkergroups, daskclusters], verbs: [get]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [get]}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get]}
+  {{- range .Values.ownerRules }}
+  - apiGroups: [{{ regexReplaceAll "/?[^/]*$" .apiVersion "" | quote }}]
+    resources: [{{ .resource | quote }}]
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -33,7 +33,8 @@ class ElasticJob(Model):
 
 
 class PodGroup(Model):
-    """Pods with the label malleo.dev/pod-group, which start whole or not at all."""
+    """Pods that start whole or not at all: those with the label malleo.dev/pod-group, or those of
+    the owner for which Malleo has made the group."""
 
     spec: GroupSpec
     """How many make it whole, and on which terms."""

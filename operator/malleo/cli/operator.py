@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Option
@@ -11,6 +11,9 @@ from typer import Option
 from malleo.cli.address import address
 from malleo.cli.errors import fail
 from malleo.cli.logs import LogFormat, start_logging
+
+if TYPE_CHECKING:
+    from malleo.api.owners import Rules
 
 SHORTEST_KEY = 16
 
@@ -44,6 +47,17 @@ def operator(
         Literal["direct", "delegated"],
         Option(help="Create pods on their nodes, or pin them there for kube-scheduler to bind."),
     ] = "direct",
+    scheduler_name: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A further schedulerName to answer to. May repeat."),
+    ] = None,
+    owner_rules: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="Rules for further kinds of pod owner, as YAML."),
+    ] = None,
+    yield_to_pods: Annotated[
+        bool, Option(help="Shrink elastic work for pods that kube-scheduler cannot place.")
+    ] = True,
     termination_taint: Annotated[
         list[str] | None,
         Option(
@@ -102,6 +116,8 @@ def operator(
     key = key_file.read_bytes().strip() if key_file else None
     if key is not None and len(key) < SHORTEST_KEY:
         raise typer.BadParameter(f"needs at least {SHORTEST_KEY} bytes", param_hint="--key-file")
+    if "default-scheduler" in (scheduler_name or ()):
+        raise typer.BadParameter("that is kube-scheduler's name", param_hint="--scheduler-name")
     options = Options(
         listen=address(listen, "--listen") if listen else None,
         namespace=namespace,
@@ -125,12 +141,30 @@ def operator(
             gpu_runtime_class=gpu_runtime_class or None,
             holder_priority_class=holder_priority_class,
         ),
+        scheduler_names=frozenset(scheduler_name or ()),
+        owner_rules=_rules(owner_rules),
+        yields_to_pods=yield_to_pods,
     )
     start_logging(log_format)
     try:
         uvloop.run(run(options))
     except CannotRun as error:
         fail(error)
+
+
+def _rules(path: Path | None) -> "Rules":
+    from malleo.api import expressions, owners
+
+    if path is None:
+        return owners.Rules()
+    try:
+        with path.open("rb") as file:
+            added = owners.parse(file.read(owners.MAX_FILE_BYTES + 1))
+        for rule in added:
+            expressions.check(rule)
+    except owners.BadRule as error:
+        fail(f"--owner-rules: {error}")
+    return owners.Rules(added)
 
 
 def _weights(settings: list[str], names: Collection[str]) -> dict[str, float]:

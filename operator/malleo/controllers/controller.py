@@ -61,8 +61,7 @@ class Controller:
             subscriptions,
             catalog.workloads_of,
             set_aside.note_reading,
-            options.namespace,
-            options.disruption,
+            options,
         )
         self._stealing = None
         if options.partitions > 1:
@@ -96,6 +95,7 @@ class Controller:
         spawn(deps.queue.run())
         for watch in deps.cache.watches.values():
             spawn(watch.run())
+        spawn(deps.cache.owners.run())
         spawn(follow_usage(deps.kube, deps.ledger))
         await deps.cache.sync()
         await self._load_workloads()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from malleo.api.owners import Rules
 from malleo.runtimes.runtime import Installation
 from malleo.scheduling.policies.interface import Policy
 
@@ -44,3 +45,7 @@ class Options:
     binding: Binding
     disruption: Disruption
     installation: Installation
+    scheduler_names: frozenset[str]
+    """Further names that Malleo answers to."""
+    owner_rules: Rules
+    yields_to_pods: bool

@@ -6,13 +6,15 @@ indexes. Whoever depends on an object hears of a change through the Subscription
 
 import asyncio
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from malleo.api.objects import QUEUE_LABEL, Json, malleo_owner
 from malleo.controllers.cache.indexes import Index, Subscriptions, WorkloadKey
 from malleo.controllers.cache.nodes import NodeCache
+from malleo.controllers.cache.owners import OwnerCache
 from malleo.controllers.cache.pods import PodCache
-from malleo.controllers.options import Disruption
+from malleo.controllers.options import Options
 from malleo.controllers.translate import policies
 from malleo.controllers.translate.policies import PriorityClass
 from malleo.kube import resources
@@ -31,6 +33,8 @@ DEFAULT_STORAGE_CLASS = "storageclass.kubernetes.io/is-default-class"
 # Rights that were written by hand for an older release may not allow these watches.
 OPTIONAL = resources.SERVICES, resources.CSI_DRIVERS, resources.STORAGE_CAPACITIES
 
+OWNERS_SECONDS = 10
+
 Handler = Callable[[Json], None]
 
 
@@ -43,15 +47,15 @@ class ClusterCache:
         subscriptions: Subscriptions,
         workloads_of: Callable[[Json], Sequence[WorkloadKey]],
         outcome: Callable[[Resource, Json, Exception | None], None],
-        own_namespace: str,
-        disruption: Disruption,
+        options: Options,
     ) -> None:
         """`workloads_of` says whose a pod is, and `outcome` is told of unreadable objects."""
         self.subscriptions = subscriptions
         self.is_synced = False
         self._ledger = ledger
-        self.nodes = NodeCache(ledger, subscriptions, events, disruption)
-        self.pods = PodCache(ledger, subscriptions, workloads_of, own_namespace, disruption)
+        self.nodes = NodeCache(ledger, subscriptions, events, options.disruption)
+        self.owners = OwnerCache(kube, options.owner_rules)
+        self.pods = PodCache(ledger, subscriptions, workloads_of, self.owners, events, options)
 
         # These indexes are by name.
         self.namespaces = Index[str, Labels](subscriptions)
@@ -109,6 +113,9 @@ class ClusterCache:
         """Returns once every watch has listed its objects."""
         await asyncio.gather(*(watch.synced.wait() for watch in self.watches.values()))
         self.is_synced = True
+        # Until its owners are read, a pending pod is missing from its group.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.owners.settled(), OWNERS_SECONDS)
         # A partial list of the nodes could look like an outage.
         self.subscriptions.follow(self.nodes.health, self.nodes.warn_of_outage)
         self.nodes.warn_of_outage()

@@ -11,6 +11,7 @@ from malleo.controllers.cache.indexes import Index, Subscriptions
 from malleo.controllers.cache.node_loss import NodeLoss
 from malleo.controllers.options import Disruption
 from malleo.controllers.translate import nodes as translate
+from malleo.controllers.translate.selectors import ZONE_LABELS
 from malleo.kube.events import Recorder
 from malleo.kube.resources import GPU_NODES, NODES
 from malleo.scheduling.model.nodes import Node
@@ -28,6 +29,8 @@ class NodeCache:
         self.loss = NodeLoss(disruption.node_loss_seconds)
         self.gpu_nodes: dict[str, Json] = {}
         """An owner reference to each GPUNode, by name."""
+        self.in_zones: set[str] = set()
+        """The names of the nodes that have a zone label."""
         self._ledger = ledger
         self._events = events
         self._termination_taints = disruption.termination_taints
@@ -46,12 +49,14 @@ class NodeCache:
             self._ledger.set_node(replace(old, allocatable={}))
             raise
         self._ledger.set_node(node)
+        (self.in_zones.add if ZONE_LABELS[0] in node.labels else self.in_zones.discard)(name)
         self.health.put(name, (node.ready, node.taints, node.terminating), name)
         self._warn_of_bad_cost(obj)
 
     def remove(self, obj: Json) -> None:
         name = obj["metadata"]["name"]
         self._bad_costs.pop(name, None)
+        self.in_zones.discard(name)
         self.loss.forget(name)
         self._ledger.remove_node(name)
         self.health.remove(name)

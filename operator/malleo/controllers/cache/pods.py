@@ -6,15 +6,19 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from malleo.api.gpu import DEVICE_ANNOTATION
-from malleo.api.objects import Json, malleo_owner
+from malleo.api.objects import SCHEDULER, Json, malleo_owner
 from malleo.controllers.cache.binding_refusals import BindingRefusals
 from malleo.controllers.cache.indexes import Index, Subscriptions, WorkloadKey
+from malleo.controllers.cache.memberships import Memberships
+from malleo.controllers.cache.owners import OwnerCache
 from malleo.controllers.cache.terminating import TerminatingPods
-from malleo.controllers.options import Disruption
+from malleo.controllers.options import Options
 from malleo.controllers.translate import holder_pods, pod_status, pod_view
 from malleo.controllers.translate import pods as translate
 from malleo.controllers.translate.holder_pods import Holder
 from malleo.controllers.translate.pod_view import PodView
+from malleo.kube.events import Recorder
+from malleo.kube.resources import PODS
 from malleo.runtimes.job import split_pod_name
 from malleo.scheduling.model.devices import is_unnamed
 from malleo.scheduling.model.nodes import Allocation
@@ -40,11 +44,15 @@ class PodCache:
         ledger: Ledger,
         subscriptions: Subscriptions,
         workloads_of: Callable[[Json], Sequence[WorkloadKey]],
-        own_namespace: str,
-        disruption: Disruption,
+        owners: OwnerCache,
+        events: Recorder,
+        options: Options,
     ) -> None:
         self.views = Index[WorkloadKey, PodView](subscriptions)
         """A workload's key also finds the pods of an earlier workload of the same name."""
+        self.memberships = Memberships(
+            options.owner_rules, owners, self.views, subscriptions, events
+        )
         self.deleted: OrderedDict[str, PodView] = OrderedDict()
         """The last views of the pods that went most recently, by UID. A pod that says why it goes
         may be gone before its workload's next pass."""
@@ -54,7 +62,7 @@ class PodCache:
         """By namespace and owner's UID, and also by namespace and None."""
         self.holders = Index[str, Holder](subscriptions)
         """By node."""
-        self.terminating = TerminatingPods(subscriptions, disruption.reclaim_grace_seconds)
+        self.terminating = TerminatingPods(subscriptions, options.disruption.reclaim_grace_seconds)
         self.refusals = BindingRefusals(subscriptions)
         self.gpu_sharers: dict[str, tuple[str, str]] = {}
         """The namespace and name of each pod that is on a shared GPU, by UID."""
@@ -64,7 +72,7 @@ class PodCache:
         """The allocation that a pod will confirm, by its namespace, name and owner's UID."""
         self._ledger = ledger
         self._workloads_of = workloads_of
-        self._own_namespace = own_namespace
+        self._options = options
 
     def put(self, pod: Json, synced: bool) -> None:
         """Until the cache is `synced`, no pod was planned and a node may seem fuller than it is."""
@@ -80,6 +88,7 @@ class PodCache:
         self.gpu_sharers.pop(uid, None)
         self.overbooking.discard(uid)
         self.refusals.forget(uid)
+        self.memberships.forget(uid)
         if view := self.views.get(uid):
             self.deleted[uid] = view
             if len(self.deleted) > MOST_DELETED:
@@ -94,16 +103,22 @@ class PodCache:
             placeholder = Placeholder(namespace, name, uid, pod_status.is_unschedulable(pod))
             self.placeholders.put(uid, placeholder, (namespace, owner["uid"]), (namespace, None))
             return
+        if pod["spec"].get("schedulerName") in self._options.scheduler_names:
+            pod["spec"]["schedulerName"] = SCHEDULER
         view = None
         if keys := self._workloads_of(pod):
-            view = pod_view.parse(pod).following(self.views.get(uid))
+            view = pod_view.parse(pod, self.views.get(uid))
+            if keys[0].kind == PODS.kind:
+                keys = [self.memberships.key_of(pod, view, keys[0])]
+            else:
+                self.memberships.forget(uid)
             self.views.put(uid, view, *keys)
             self.refusals.see(pod)
         else:
             self.views.remove(uid)
         self.names.put(uid, (name, owner.get("kind") if keys else None), name_key(namespace, name))
         self._count(pod, view, synced)
-        if holder := holder_pods.parse(pod, self._own_namespace):
+        if holder := holder_pods.parse(pod, self._options.namespace):
             self.holders.put(uid, holder, holder.node)
 
     def _count(self, pod: Json, view: PodView | None, synced: bool) -> None:

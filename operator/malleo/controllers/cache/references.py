@@ -1,7 +1,7 @@
 """Looks up the objects that one workload names: its PriorityClass, its Queue and its claims."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field, replace
 
 from malleo.api.gpu import BadShare, Gpu
 from malleo.api.objects import QUEUE_LABEL, Json
@@ -11,13 +11,15 @@ from malleo.controllers.cache.volumes import Volumes
 from malleo.controllers.translate import pods as translate
 from malleo.controllers.translate.policies import PriorityClass
 from malleo.scheduling.model.devices import WHOLE_GPU
-from malleo.scheduling.model.pods import PodTemplateInfo
+from malleo.scheduling.model.pods import PodTemplateInfo, PodTerm
 from malleo.scheduling.model.podsets import NO_QUEUE
 from malleo.scheduling.model.reasons import PendingReason, Reason
-from malleo.scheduling.model.selectors import NodeSelector
+from malleo.scheduling.model.selectors import NodeSelector, Requirement, Selector
 
 MOST_RULES = 1000
 """Each rule is checked for each node, so a pod with tens of thousands would stall every plan."""
+CLAIM_LABEL = "uses the claim "
+"""Begins the labels that only the planner sees. No real label has a space."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,19 @@ class PodNeeds:
     """Whether only kube-scheduler can bind the pod."""
     obstacle: PendingReason | None
     """What keeps the pod from being placed, however much capacity is free."""
+    unbound_claims: Mapping[str, str] = field(default_factory=dict)
+    """For each claim whose volume is yet to be chosen, the node label that will confine it."""
+
+    def sharing(self, claims: Container[str]) -> PodTemplateInfo:
+        """The template, with a pod affinity to the other pods that use those unbound claims."""
+        pod, template = self.template.pod, self.template
+        keys = {f"{CLAIM_LABEL}{c}": key for c, key in self.unbound_claims.items() if c in claims}
+        terms = tuple(
+            PodTerm(key, Selector((Requirement(label, "Exists"),)), frozenset([pod.namespace]))
+            for label, key in keys.items()
+        )
+        pod = replace(pod, labels={**pod.labels, **dict.fromkeys(keys, "")})
+        return replace(template, pod=pod, affinity=template.affinity + terms) if terms else template
 
 
 class References(Reader):
@@ -58,6 +73,7 @@ class References(Reader):
         """`owner` is the UID of the pod's controller."""
         namespace, volumes = pod["metadata"]["namespace"], Volumes(self._cache, self)
         delegated, missing, affinity = translate.needs_scheduler(pod), None, list[NodeSelector]()
+        unbound = {}
         for volume in pod["spec"].get("volumes") or ():
             if source := volume.get("ephemeral"):
                 affinity += volumes.node_affinity(volumes.ephemeral_claim(namespace, source))
@@ -70,7 +86,9 @@ class References(Reader):
             if volumes.awaits_volume(claim):
                 message = f'the PersistentVolumeClaim "{name}" has no volume yet'
                 missing = PendingReason(Reason.NOT_FOUND, message)
-            affinity += volumes.node_affinity(claim)
+            affinity += (own := volumes.node_affinity(claim))
+            if key := volumes.future_topology(claim, own):
+                unbound[name] = key
             exclusive = "ReadWriteOncePod" in claim["spec"]["accessModes"]
             delegated |= exclusive or not volumes.bound_volume(claim)
         refused_on = self.all(self._cache.pods.refusals.nodes, (namespace, owner or "")).values()
@@ -81,7 +99,7 @@ class References(Reader):
         )
         if fault := _fault_in(pod, template):
             return PodNeeds(pod, template, delegated, PendingReason(Reason.INVALID_TEMPLATE, fault))
-        return PodNeeds(pod, template, delegated, missing)
+        return PodNeeds(pod, template, delegated, missing, unbound)
 
 
 def not_found(kind: str, name: str | None) -> PendingReason:

@@ -12,6 +12,7 @@ from malleo.scheduling.model.selectors import NodeSelector, NodeTerm, Requiremen
 
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
+ZONE, REGION = translate.ZONE_LABELS
 
 
 class Volumes:
@@ -52,6 +53,21 @@ class Volumes:
         offers = (translate.volume_affinity(v) for v in volumes.values() if _suits(v, claim))
         terms = (term for offer in offers for term in (offer[0].terms if offer else [NodeTerm()]))
         return (NodeSelector(tuple(dict.fromkeys(terms))),)
+
+    def future_topology(self, claim: Json, affinity: Iterable[NodeSelector]) -> str | None:
+        """For a claim that is bound for its first pod: the node label whose value that decides.
+
+        `affinity` is the claim's node affinity. If it has several keys, the narrowest counts.
+        """
+        is_decided = SELECTED_NODE in claim["metadata"].get("annotations", {})
+        if is_decided or claim["spec"].get("volumeName") or not self._class_of(claim):
+            return None
+        rules = (r for each in affinity for term in each.terms for r in term.labels.requirements)
+        keys = {rule.key for rule in rules if rule.operator == "In"}
+        is_disk = {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(claim["spec"]["accessModes"])
+        if not keys and is_disk and self._cache.nodes.in_zones:
+            return ZONE
+        return min(keys, key=lambda key: (key == REGION, key == ZONE, key), default=None)
 
     def _class_of(self, claim: Json) -> Json | None:
         name = claim["spec"].get("storageClassName")

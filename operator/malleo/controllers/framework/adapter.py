@@ -2,6 +2,7 @@
 
 An adapter stands for one object. In each pass, the reconciler calls it in this order:
 
+    prepare                    Has everything been read that the pass depends on?
     templates                  Which pods would Malleo create? They get a dry run.
     ┌► observe                 What do the pods say? The status follows.
     │  pod_sets                What does the workload ask for? The ledger follows.
@@ -108,6 +109,10 @@ class JobAdapter(ABC):
         """The group that admits the object's pods in place of the object itself, if any."""
         return None
 
+    @classmethod
+    def names_queue(cls, deps: Dependencies, key: WorkloadKey, obj: Json | None) -> bool:
+        return obj is not None and "queue" in obj["spec"]
+
     # The spec.
 
     @abstractmethod
@@ -127,6 +132,10 @@ class JobAdapter(ABC):
         return {}
 
     # One pass.
+
+    def prepare(self, pods: Mapping[str, PodView], wake: Callable[[], None]) -> bool:
+        """Returns False to skip the pass, once it has seen to it that `wake` will be called."""
+        return True
 
     @property
     @abstractmethod

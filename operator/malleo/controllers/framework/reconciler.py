@@ -139,7 +139,7 @@ class WorkloadReconciler(Reconciler):
     # Deciding.
 
     def _begin(self) -> Step | None:
-        """Returns None if there is nothing to decide on, or not until a dry run has ended."""
+        """Returns None if there is nothing to decide on, or not until a request is answered."""
         adapter, deps, now = self.adapter, self._deps, time.time()
         pods = self._references.all(deps.cache.pods.views, adapter.key)
         if self.object_uid is None:
@@ -149,6 +149,8 @@ class WorkloadReconciler(Reconciler):
             self._arrival = self._arrival or min(
                 (pod.created for pod in pods.values()), default=None
             )
+        if not adapter.prepare(pods, self.wake):
+            return None
         spec, references, namespace = adapter.spec, self._references, adapter.key.namespace
         class_name = adapter.priority_class_name
         found = None if class_name else adapter.inherited_priority(pods.values())

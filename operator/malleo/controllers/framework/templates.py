@@ -137,9 +137,12 @@ class Templates:
         info = replace(needs.template.pod, labels={**needs.template.pod.labels, **own.labels})
         if info.contention and GROUP_LABEL not in info.labels:
             info = replace(info, contention=replace(info.contention, workload=self._owner))
-        template = replace(needs.template, pod=info, index_label=own.index_label)
+        needs = replace(
+            needs, template=replace(needs.template, pod=info, index_label=own.index_label)
+        )
         delegated = needs.delegated or result.forbids_node_name
-        return replace(needs, template=template, delegated=delegated)
+        # All pods of the template use the same claims.
+        return replace(needs, template=needs.sharing(needs.unbound_claims), delegated=delegated)
 
     def _reference_changed(self, urgent: bool) -> None:
         self._outdated, self._of_pods = True, {}

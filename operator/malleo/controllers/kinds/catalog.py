@@ -4,7 +4,8 @@ from malleo.api.objects import Json
 from malleo.controllers.cache.indexes import WorkloadKey
 from malleo.controllers.framework.adapter import JobAdapter
 from malleo.controllers.kinds.elasticjob.adapter import ElasticJobAdapter
-from malleo.controllers.kinds.podgroup.adapter import LonePodAdapter, PodGroupAdapter
+from malleo.controllers.kinds.podgroup.adapter import PodGroupAdapter
+from malleo.controllers.kinds.podgroup.lone import LonePodAdapter
 from malleo.controllers.kinds.sharepod.adapter import SharePodAdapter
 
 WATCHED: tuple[type[JobAdapter], ...] = ElasticJobAdapter, SharePodAdapter, PodGroupAdapter

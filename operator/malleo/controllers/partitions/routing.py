@@ -23,6 +23,7 @@ class Routing(Router):
         """The workloads of every partition, as they came."""
         self._grouped = Index[WorkloadKey, WorkloadKey](deps.cache.subscriptions)
         """The keys of the objects that a group admits, by the group's key."""
+        self._deps = deps
         self._ledger = deps.ledger
         self._partitions = deps.options.partitions
         self._own = own
@@ -41,7 +42,7 @@ class Routing(Router):
         key = self.group_of(key) or key
         obj, namespace = self.object_of(key), key.namespace
         bound = self._bound.setdefault(namespace, namespace in self._ledger.bound_queues)
-        in_queue = bound or (obj is not None and "queue" in obj["spec"])
+        in_queue = bound or self.kinds[key.kind].names_queue(self._deps, key, obj)
         partition = 0 if in_queue else home_of(f"{namespace}/{key.name}", self._partitions)
         return partition in self._own
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from malleo.api.objects import NODE_ANNOTATION, SCHEDULER, Json, controller
+from malleo.api.objects import GROUP_ANNOTATION, NODE_ANNOTATION, SCHEDULER, Json, controller
 from malleo.controllers.cache.cluster_cache import ClusterCache
 from malleo.controllers.options import Binding, Options
 from malleo.controllers.pods.binding import bind, pin
@@ -88,6 +88,8 @@ class PodWriter:
         if allocation.owner is None or allocation.pod_uid or allocation.node is None:
             return  # The allocation was released or confirmed while earlier writes were in flight.
         pod = new.build()
+        if pod["spec"].get("schedulerName") in options.scheduler_names:
+            pod["spec"]["schedulerName"] = SCHEDULER
         if allocation.device:
             memory = self._ledger.cluster.gpu_memory(allocation)
             gpu.assign(pod, allocation.device, memory, options.installation)
@@ -122,6 +124,8 @@ class PodWriter:
         if allocation.device:
             memory = self._ledger.cluster.gpu_memory(allocation)
             annotations = gpu.assignment(allocation.device, memory, installation)
+        if membership := self._cache.pods.memberships.of(pod.uid):
+            annotations[GROUP_ANNOTATION] = membership.group
         self._bound.add(pod.uid)
         try:
             await self._send_to_node(pod, pod.manifest, allocation.node, annotations)

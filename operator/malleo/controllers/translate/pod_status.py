@@ -3,7 +3,7 @@
 import math
 import re
 
-from malleo.api.objects import Json
+from malleo.api.objects import Json, timestamp
 
 MAX_OUTPUT = 1500
 UNSCHEDULABLE = "Unschedulable"
@@ -67,6 +67,25 @@ def stuck(pod: Json) -> str | None:
         cause = f"{waiting['reason']}, image {container.get('image')}"
         return f"cannot start ({cause}): {waiting.get('message', '')}"
     return None
+
+
+def crash(pod: Json) -> str | None:
+    """For a pod whose phase stays Running while a container waits to be started again."""
+    restarts = pod["spec"].get("restartPolicy") != "Never"
+    for container in _containers(pod):
+        state, last = container.get("state", {}), container.get("lastState", {})
+        backs_off = state.get("waiting", {}).get("reason") == "CrashLoopBackOff"
+        if backs_off or (restarts and state.get("terminated", {}).get("exitCode")):
+            ended = state.get("terminated") or last.get("terminated")
+            cause = f", and last {ending(ended)}" if ended else ""
+            return f"has a container, {container['name']}, that keeps crashing{cause}"
+    return None
+
+
+def restart_time(pod: Json) -> float:
+    """When a container that runs was last restarted, or 0."""
+    states = (c.get("state", {}) for c in _containers(pod) if c.get("restartCount"))
+    return max((timestamp(s.get("running", {}).get("startedAt") or "") for s in states), default=0)
 
 
 def patience(pod: Json) -> float | None:

@@ -2,14 +2,31 @@
 
 import math
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from malleo.api import objects
-from malleo.api.gpu import DEVICE_ANNOTATION, PREFIX
+from malleo.api.gpu import DEVICE_ANNOTATION
 from malleo.api.objects import Json
 from malleo.controllers.translate import pod_status
 from malleo.runtimes.job import DO_NOT_DISRUPT
+from malleo.scheduling.model.selectors import Labels
+
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_KEPT_ANNOTATIONS = f"{objects.GROUP}/", DELETION_COST
+
+
+class OwnerRef(NamedTuple):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    """Empty if any object of that name will do."""
+
+    def __str__(self) -> str:
+        return f'the {self.kind} "{self.name}"'
 
 
 class PodState(Enum):
@@ -35,8 +52,11 @@ class PodView:
     namespace: str
     name: str
     created: float
-    owner: str | None
-    """The UID of the pod's controller, which would create a replacement."""
+    labels: Labels
+    annotations: Mapping[str, str]
+    """Only Malleo's, and the deletion cost. Pods that Malleo has created keep none."""
+    controller: OwnerRef | None
+    """The owner that would create a replacement."""
     created_by_malleo: bool
     run: str | None
     """Which of its owner's attempts the pod belongs to."""
@@ -50,6 +70,9 @@ class PodView:
     state: PodState
     detail: str
     """Completes a sentence that begins with the pod's name and describes its state."""
+    crash: str | None
+    """Completes such a sentence if the pod is RUNNING, but has a container that is down."""
+    restart_time: float
     disrupted: bool
     """Whether the pod was evicted or rejected by its node, as opposed to deleted by a user."""
     ended: bool
@@ -68,6 +91,12 @@ class PodView:
     """While the pod is STUCK, for how many seconds its latest error is worth waiting out."""
     give_up_at: float = math.inf
     """When the workload stops waiting for a pod that is STUCK."""
+    first_seen: float = field(default_factory=time.time, compare=False)
+
+    @property
+    def owner(self) -> str | None:
+        """The UID of the pod's controller."""
+        return self.controller.uid if self.controller else None
 
     @property
     def terminating(self) -> bool:
@@ -95,7 +124,8 @@ class PodView:
         return replace(self, patience=patience, give_up_at=time.time() + patience)
 
 
-def parse(pod: Json) -> PodView:
+def parse(pod: Json, old: PodView | None = None) -> PodView:
+    """`old` is the view of the pod's previous version."""
     meta, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     annotations, containers = meta.get("annotations", {}), status.get("containerStatuses", ())
     created_by_malleo, node = objects.malleo_owner(pod) is not None, spec.get("nodeName")
@@ -112,7 +142,9 @@ def parse(pod: Json) -> PodView:
         namespace=meta["namespace"],
         name=meta["name"],
         created=objects.timestamp(meta["creationTimestamp"]),
-        owner=(objects.controller(pod) or {}).get("uid"),
+        labels=meta.get("labels", {}),
+        annotations={} if created_by_malleo else _own_annotations(pod),
+        controller=controller_of(pod),
         created_by_malleo=created_by_malleo,
         run=annotations.get(objects.RUN_ANNOTATION),
         priority=spec.get("priority", 0),
@@ -123,6 +155,8 @@ def parse(pod: Json) -> PodView:
         address=status.get("podIP"),
         state=state,
         detail=detail,
+        crash=pod_status.crash(pod) if state is PodState.RUNNING else None,
+        restart_time=pod_status.restart_time(pod),
         disrupted=disruption is not None,
         ended=pod_status.has_ended(pod),
         grace=grace,
@@ -131,8 +165,16 @@ def parse(pod: Json) -> PodView:
         unschedulable=bool(node) and pod_status.is_unschedulable(pod),
         blocks_karpenter=DO_NOT_DISRUPT in annotations,
         lacks_status=status.get("phase") == "Pending" and not containers and grace != 0,
-        manifest=_scheduling_fields(pod) if state is PodState.PENDING else None,
+        manifest=scheduling_fields(pod) if state is PodState.PENDING else None,
         patience=pod_status.patience(pod) if state is PodState.STUCK else None,
+        first_seen=old.first_seen if old else time.time(),
+    ).following(old)
+
+
+def controller_of(obj: Json) -> OwnerRef | None:
+    owner = objects.controller(obj)
+    return (
+        OwnerRef(owner["apiVersion"], owner["kind"], owner["name"], owner["uid"]) if owner else None
     )
 
 
@@ -147,6 +189,12 @@ def asks_for_malleo(pod: Json) -> bool:
 def is_placed_by_malleo(pod: Json) -> bool:
     pinned = objects.NODE_ANNOTATION in pod["metadata"].get("annotations", ())
     return pinned or asks_for_malleo(pod) or objects.malleo_owner(pod) is not None
+
+
+def was_sent_to_node(pod: Json) -> bool:
+    """Whether the pod is bound or pinned."""
+    pinned = objects.NODE_ANNOTATION in pod["metadata"].get("annotations", ())
+    return bool(pod["spec"].get("nodeName")) or (pinned and not asks_for_malleo(pod))
 
 
 def is_placeholder(pod: Json) -> bool:
@@ -184,10 +232,14 @@ def _state(pod: Json, disruption: str | None) -> tuple[PodState, str]:
     return PodState.STARTING, "has not started"
 
 
-def _scheduling_fields(pod: Json) -> Json:
+def _own_annotations(pod: Json) -> dict[str, str]:
+    annotations = pod["metadata"].get("annotations", {})
+    return {key: text for key, text in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)}
+
+
+def scheduling_fields(pod: Json) -> Json:
     """Leaves out the status and the version, so that writing a pod's condition changes no view."""
     meta = {key: pod["metadata"].get(key, {}) for key in ("namespace", "labels", "uid")}
     meta["ownerReferences"] = pod["metadata"].get("ownerReferences", ())
-    annotations = pod["metadata"].get("annotations", {})
-    meta["annotations"] = {key: text for key, text in annotations.items() if key.startswith(PREFIX)}
+    meta["annotations"] = _own_annotations(pod)
     return {"metadata": meta, "spec": pod["spec"]}

@@ -72,6 +72,8 @@ def _lacking(cycle: CycleState, workload: Workload, failure: PlacementFailure) -
         if (cooling or budgets) and cycle.placer.fits(workload, request, takeable):
             message += f"; the PodDisruptionBudget {budgets} limits evictions" * bool(budgets)
             message += f"; room can be made after the rescale gap of {cooling}" * bool(cooling)
+        elif limiting := listed(rules.limiting_budgets):
+            message += f"; the PodDisruptionBudget {limiting} limits how far a group can shrink"
     if workload in cycle.queues.reservations.since:
         message += "; it has waited long, so room is held for it as other work ends"
     reason = Reason.QUOTA_EXCEEDED if failure.over_quota else Reason.INSUFFICIENT_RESOURCES

@@ -128,8 +128,9 @@ def add_optional_pods(cycle: CycleState, workload: Workload, share_limit: float 
         with cycle.cluster.trial():
             cycle.cluster.add(backfill.holds(cycle, reservations))
             most = _fair_count(cycle, workload, pod_set, len(pods), share_limit)
-            placement = cycle.placer.place_as_many(workload, pod_set, pods[:most])
-        if placement:
+            least = max(1, pod_set.together - pods[0].number)
+            placement = cycle.placer.place_as_many(workload, pod_set, pods[: max(least, most)])
+        if len(placement) >= least:
             cycle.grant(workload, placement, "there is free capacity for optional pods")
             return True
     return False

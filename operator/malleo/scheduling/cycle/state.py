@@ -123,7 +123,13 @@ class CycleState:
         """`owed` is a nomination that the workload had, and that the proposal replaces."""
         victims, freed, placement = proposal.victims, proposal.victims.freed, proposal.placement
         for victim, size in victims.shrinks.items():
-            self.shrink(victim, size, workload)
+            if victims.spared and not victim.spec.shrinks_in_order:
+                not_now = victims.spared.union(victim.allocations_above(victim.size))
+                going = set(victim.allocations_above(size)) - not_now
+                self.ledger.move_to_end(victim, going)
+                size = victim.size - len(going)
+            if size < victim.size:
+                self.shrink(victim, size, workload)
         for victim in victims.evictions:
             self._evict(victim, workload)
         earlier, nodes = owed or Nomination(), nodes_of(placement)

@@ -38,6 +38,8 @@ class PodSet:
     """Whether the pods only support the others, as a launcher does."""
     pods: tuple[PodInfo, ...] = ()
     """Each pod's own description, where the pods were not made from the template."""
+    together: int = 1
+    """For an optional set, how many pods must fit for any of them to be placed."""
 
     @classmethod
     def of(cls, name: str, templates: Sequence[PodTemplateInfo]) -> "PodSet":
@@ -113,10 +115,17 @@ class WorkloadSpec:
     """Whether other workloads may be shrunk or evicted for this one."""
     preemptible: bool = False
     """Whether this workload may be evicted."""
+    external: bool = False
+    """Whether another scheduler places the pods. Malleo shrinks elastic work for them, but neither
+    evicts anything nor makes a reservation."""
     restarting: bool = False
     """Whether the workload lost its pods through no fault of its own, and goes before new work."""
     elastic: bool = True
     """Whether the size can change while the workload runs."""
+    shrinks_by_eviction: bool = False
+    """Whether a shrink evicts pods, so that disruption budgets apply."""
+    shrinks_in_order: bool = True
+    """Whether a shrink must take the last pods. If not, it passes over those of no use."""
     cooldown: float = 0
     """The least time from the end of a start or a rescale until the next rescale."""
     rescale_timeout: float = 300
@@ -179,7 +188,7 @@ class WorkloadSpec:
     def equivalence_key(self) -> Hashable:
         """Everything but labels that decides whether the minimum can start."""
         sets = tuple((each.template.equivalence_key, each.counts[0]) for each in self.pod_sets)
-        return intern(sets, self.may_preempt, self.preemptible, self.topology)
+        return intern(sets, self.may_preempt, self.preemptible, self.external, self.topology)
 
     @cached_property
     def _fixed_pods(self) -> Request:
@@ -215,6 +224,8 @@ class WorkloadSpec:
         return self.sizes[bisect_right(self.sizes, size)]
 
     def is_reclaimable(self, pod: PodId) -> bool:
-        return self.preemptible or (
-            self.elastic and pod.number >= self.minimum and pod.set == self.scalable.name
-        )
+        if self.preemptible or not self.elastic:
+            return self.preemptible
+        if pod.set == self.scalable.name:
+            return pod.number >= self.minimum
+        return any(pod.set == each.name for each in self.optional)

@@ -20,6 +20,7 @@ class Reason(StrEnum):
     WAITING_FOR_NODES = "WaitingForNodes"
     INVALID_TEMPLATE = "InvalidTemplate"
     NOT_FOUND = "NotFound"
+    OWNER_UNREADABLE = "OwnerUnreadable"
     SUSPENDED = "Suspended"
 
 

@@ -42,6 +42,10 @@ class VictimRules:
         self._unexamined = self._candidates()
         self._left: dict[str, Amounts] = {}
         """What each queue would still use after all the shrinks in `floors`."""
+        self._shed: list[Allocation] = []
+        """The pods that those shrinks would evict."""
+        self.limiting_budgets: set[str] = set()
+        """The names of the disruption budgets that have raised a floor."""
 
     def examine(self, most: int) -> bool:
         """Examines candidates until that many have been. Returns whether there may be more."""
@@ -54,15 +58,19 @@ class VictimRules:
 
     def preemptible(self) -> Iterator[Workload]:
         """The examined workloads that may each be evicted, disruption budgets aside."""
-        return (w for w in self._examined if w.is_evictable and self._has_grounds([w]))
+        examined = () if self._spec.external else self._examined
+        return (w for w in examined if w.is_evictable and self._has_grounds([w]))
 
     def may_evict(self, victims: Sequence[Workload]) -> bool:
         return self._has_grounds(victims) and not self.budgets_against(victims)
 
     def budgets_against(self, victims: Sequence[Workload]) -> list[str]:
+        return self._budgets_against(a for victim in victims for a in victim.allocations.values())
+
+    def _budgets_against(self, allocations: Iterable[Allocation]) -> list[str]:
         if not (budgets := self._ledger.budgets.values()):
             return []
-        evicted = [a for victim in victims for a in self._staying(victim.allocations.values())]
+        evicted = list(self._staying(allocations))
         return [budget.name for budget in budgets if budget.forbids(evicted, self._ledger.leaving)]
 
     @cached_property
@@ -86,9 +94,22 @@ class VictimRules:
                         yield entry.workload
 
     def _floor(self, victim: Workload) -> int:
+        if not (victim.spec.shrinks_by_eviction and self._ledger.budgets):
+            return self._floor_by_grounds(victim, victim.spec.minimum)
+
+        def against(size: int) -> list[str]:
+            return self._budgets_against([*self._shed, *victim.allocations_above(size)])
+
+        self.limiting_budgets.update(names := against(victim.spec.minimum))
+        sizes = range(victim.size, victim.spec.minimum - 1, -1)
+        least = last_working(sizes, lambda size: not against(size)) if names else sizes[-1]
+        self._shed += victim.allocations_above(floor := self._floor_by_grounds(victim, least))
+        return floor
+
+    def _floor_by_grounds(self, victim: Workload, least: int) -> int:
         theirs, size = victim.spec, victim.size
         if theirs.queue == self._spec.queue:
-            least = self._floor_in_queue(victim)
+            least = max(least, self._floor_in_queue(victim))
             return theirs.size_above(least - 1) if least <= theirs.maximum else size
         queue, lead = self._tree[theirs.queue].queue, self._spec.priority - theirs.priority
         usage = as_queue_usage(theirs.scalable.template.pod.requests)
@@ -100,7 +121,10 @@ class VictimRules:
             return self._reclaimer.may_shrink(queue, lead, before, after)
 
         # The further a queue is shrunk, the less ground there is to shrink it more.
-        sizes = [size, *reversed(theirs.sizes[: bisect_left(theirs.sizes, size)])]
+        allowed = theirs.sizes[bisect_left(theirs.sizes, least) : bisect_left(theirs.sizes, size)]
+        if not allowed:
+            return size
+        sizes = [size, *reversed(allowed)]
         floor = sizes[-1] if may_shrink_to(sizes[-1]) else last_working(sizes[:-1], may_shrink_to)
         self._left[queue.name] = plus(left, usage, floor - size)
         return floor

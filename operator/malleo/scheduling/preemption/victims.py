@@ -1,11 +1,11 @@
 """Chooses the victims that make a preemptor fit: by shrinking if possible, and else by evicting."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, combinations, islice
 
 from malleo.scheduling.model.nodes import Allocation
-from malleo.scheduling.model.workload import Phase, Workload
+from malleo.scheduling.model.workload import Phase, Workload, nodes_of
 from malleo.scheduling.placement.what_if import WhatIf
 from malleo.scheduling.preemption.bisection import first_count, last_working
 from malleo.scheduling.preemption.eligibility import VictimRules
@@ -18,19 +18,24 @@ FEW_VICTIMS = 8
 """More candidates than this are first narrowed to those with pods where the preemptor would go."""
 MOST_TRIALS = 300
 """How many sets of victims are tried to find the smallest. Eight candidates make 255 sets."""
+MOST_SPARED = 64
+"""Of the pods on the preemptor's nodes that a shrink would evict, this many are tried singly."""
 
 
 @dataclass(frozen=True, slots=True)
 class Victims:
     shrinks: Sizes = field(default_factory=dict)
     evictions: Sequence[Workload] = ()
+    spared: frozenset[Allocation] = frozenset()
+    """Pods above their workload's size in `shrinks` that stay after all."""
 
     def __bool__(self) -> bool:
         return bool(self.shrinks or self.evictions)
 
     @property
     def freed(self) -> list[Allocation]:
-        return [*surplus(self.shrinks), *allocations_of(self.evictions)]
+        shed = (each for each in surplus(self.shrinks) if each not in self.spared)
+        return [*shed, *allocations_of(self.evictions)]
 
 
 def surplus(sizes: Sizes) -> list[Allocation]:
@@ -65,7 +70,7 @@ class VictimSearch:
         """After `is_possible` has said so."""
         victims = self._evicting or _choose_shrinks(self.what_if, self._floors_now())
         assert victims is not None
-        return victims
+        return _spare_unneeded(self.what_if, victims)
 
     def _floors_now(self) -> dict[Workload, int]:
         return {w: floor for w, floor in self.rules.floors.items() if self.may_shrink_now(w)}
@@ -115,6 +120,21 @@ def _choose_shrinks(what_if: WhatIf, floors: Sizes) -> Victims | None:
     for victim in reversed(list(sizes)):
         sizes[victim] = largest(victim)
     return Victims({victim: size for victim, size in sizes.items() if size < victim.size})
+
+
+def _spare_unneeded(what_if: WhatIf, victims: Victims) -> Victims:
+    """The sizes were chosen as if each victim gave up its last pods, wherever those run."""
+    candidates = surplus({w: n for w, n in victims.shrinks.items() if not w.spec.shrinks_in_order})
+    if len(candidates) < 2 or not (placement := what_if.without(victims.freed).place()):
+        return victims
+    nodes = nodes_of(placement)
+    elsewhere = [each for each in candidates if each.node not in nodes]
+    singly = ([each] for each in candidates if each.node in nodes)
+    for more in (elsewhere, *islice(singly, MOST_SPARED)):
+        fewer = replace(victims, spared=victims.spared.union(more))
+        if more and what_if.fits_without(fewer.freed):
+            victims = fewer
+    return victims
 
 
 def _fewest_evictions(

@@ -174,7 +174,8 @@ class SchedulingQueues:
 
     def _starves_at(self, workload: Workload) -> float:
         never_fits = workload.pending and workload.pending.reason is Reason.NEVER_FITS
-        if workload.size or never_fits or self._policy.reservations is None:
+        exempt = workload.size or never_fits or workload.spec.external
+        if exempt or self._policy.reservations is None:
             return math.inf
         return workload.submitted + self._policy.reservations.patience
 
@@ -203,8 +204,8 @@ def equivalence_key(workload: Workload) -> Hashable:
 
 
 def one_pod_of(workload: Workload, optional: PodSet) -> Workload:
-    """A stand-in for ranking and explaining: a new workload that is one of the optional pods."""
-    sets = (replace(optional, counts=(1,)),)
+    """A stand-in for ranking and explaining: a new workload of the fewest optional pods."""
+    sets = (replace(optional, counts=(optional.together,)),)
     spec = replace(workload.spec, pod_sets=sets, optional=(), may_preempt=False)
     return Workload(
         workload.uid, workload.name, workload.submitted, spec, estimate=workload.estimate

@@ -117,6 +117,7 @@ class PodLedger:
 
     def forget(self, uid: str) -> None:
         if self._assumed.pop(uid, None):
+            self.expect_to_stay([self._pods[uid]])
             self.set_pod(uid, self._pods[uid].info, None)
 
     def expect_to_leave(self, allocations: Iterable[Allocation], leaves_by: float) -> None:
@@ -133,7 +134,7 @@ class PodLedger:
             self._set_leaving(overdue, False)
             self._announce_freed(overdue)
 
-    def _expect_to_stay(self, allocations: Iterable[Allocation]) -> None:
+    def expect_to_stay(self, allocations: Iterable[Allocation]) -> None:
         staying = [each for each in allocations if each.state is AllocationState.LEAVING]
         self.cluster.annotate(staying, leaves_by=None, state=AllocationState.ACTIVE)
         self._set_leaving(staying, False)

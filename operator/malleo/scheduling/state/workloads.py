@@ -1,6 +1,6 @@
 """The part of the ledger that changes workloads. A transaction can roll back all of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from malleo.scheduling.model.nodes import Allocation, AllocationState
@@ -44,7 +44,7 @@ class WorkloadLedger(PodLedger):
         self, workload: Workload, spec: WorkloadSpec, allocations: Placement | None = None
     ) -> None:
         """Replaces the spec. A gang, whose pods come and go as others create them, also says which
-        allocations it has now. Its size then follows the spec, and the rest are released."""
+        allocations it has now. Its size then follows from those, and the rest are released."""
         if spec == workload.spec and allocations in (None, workload.allocations):
             return
         could_yield = workload.has_surplus or workload.may_be_evicted
@@ -53,7 +53,8 @@ class WorkloadLedger(PodLedger):
             kept = set(allocations.values())
             dropped = [pod for pod, each in workload.allocations.items() if each not in kept]
             self.release(workload, dropped, None)
-            self._change(workload, size=spec.minimum if kept else 0)
+            scalable = sum(pod.set == spec.scalable.name for pod in allocations)
+            self._change(workload, size=max(spec.minimum, scalable) if kept else 0)
             if not kept:
                 self._change(workload, **_NOT_STARTED)
             elif workload.phase is Phase.PENDING:
@@ -81,7 +82,7 @@ class WorkloadLedger(PodLedger):
         if workload.phase is not Phase.EVICTED:
             self._change(workload, phase=Phase.REVERTING, settled_at=None)
         surplus = set(workload.allocations_above(size))
-        self._expect_to_stay(each for each in workload.allocations.values() if each not in surplus)
+        self.expect_to_stay(each for each in workload.allocations.values() if each not in surplus)
         self.changes.emit(CapacityFreed())
 
     def set_rescale_seconds(self, workload: Workload, seconds: float) -> None:
@@ -100,9 +101,23 @@ class WorkloadLedger(PodLedger):
         self._change(workload, allocations=kept)
         self.cluster.annotate(released, owner=None)
         self._deallocate([each for each in released if each.pod_uid not in self._pods])
+        existing = [each for each in released if each.pod_uid in self._pods]
+        if retained := [a for a in existing if a.is_terminating and a not in self.leaving]:
+            self._set_leaving(retained, True)
+            self._announce_freed(retained)
         if leaves_by is not None:
-            alive = (a for a in released if a.pod_uid in self._pods and not a.is_terminating)
-            self.expect_to_leave(alive, leaves_by)
+            self.expect_to_leave((a for a in existing if not a.is_terminating), leaves_by)
+
+    def retain(self, allocations: Iterable[Allocation]) -> None:
+        """Keeps the capacity of pods that are going or gone for their replacements. No plan counts
+        on that capacity until it is released."""
+        for allocation in allocations:
+            if allocation in self.leaving:
+                self._set_leaving([allocation], False)
+                self._announce_freed([allocation])  # Nominations that await it are checked again.
+            if allocation.pod_uid and allocation.pod_uid not in self._pods:
+                state = AllocationState.ACTIVE
+                self.cluster.update([allocation], pod_uid=None, state=state, leaves_by=None)
 
     def withdraw(self, workload: Workload, leaves_by: float | None) -> None:
         self.release(workload, workload.allocations, leaves_by)
@@ -142,6 +157,13 @@ class WorkloadLedger(PodLedger):
         self._change(workload, size=size, shrunk_for=beneficiary)
         self.begin_rescale(workload)
         self.expect_to_leave(workload.allocations_above(size), leaves_by)
+
+    def move_to_end(self, workload: Workload, last: Collection[Allocation]) -> None:
+        """Renumbers the pods above the minimum, so that a shrink takes those allocations first."""
+        spec, allocations = workload.spec, workload.allocations
+        pods = spec.scalable.ids(workload.size)[spec.minimum :]
+        ordered = sorted((allocations[pod] for pod in pods), key=last.__contains__)
+        self._change(workload, allocations={**allocations, **dict(zip(pods, ordered, strict=True))})
 
     def evict(self, workload: Workload, beneficiary: str, leaves_by: float) -> None:
         self._change(

@@ -1,34 +1,35 @@
-"""The adapters of gangs. Malleo binds or ungates their pods, which others create."""
+"""The adapter of PodGroups. Malleo binds or ungates their members, which others create."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from malleo.api.objects import GROUP_LABEL, Json, malleo_owner, owner_of, user_of
+from malleo.api.objects import GROUP_ANNOTATION, GROUP_LABEL, Json, malleo_owner, owner_of, user_of
 from malleo.api.podgroup import GroupSpec, GroupStatus
 from malleo.controllers.cache.indexes import WorkloadKey
 from malleo.controllers.cache.references import not_found
 from malleo.controllers.framework.adapter import Actions, Demand, JobAdapter, Stage
 from malleo.controllers.framework.dependencies import Dependencies
 from malleo.controllers.framework.step import Step
-from malleo.controllers.kinds.podgroup import demand
-from malleo.controllers.kinds.podgroup.lifecycle import Gang
-from malleo.controllers.kinds.podgroup.members import is_active
+from malleo.controllers.kinds.podgroup import demand, reasons, remote, runs, shrinking
+from malleo.controllers.kinds.podgroup.lifecycle import ENDED, Gang
+from malleo.controllers.kinds.podgroup.made import BEING_MADE, MadeGroup
+from malleo.controllers.kinds.podgroup.members import infos, is_active
+from malleo.controllers.kinds.podgroup.owners import Owners
 from malleo.controllers.pods.autoscaler_placeholders import for_nodes, is_hidden
 from malleo.controllers.pods.explanations import PodReasons
-from malleo.controllers.translate.pod_view import PodState, PodView, is_placed_by_malleo
+from malleo.controllers.translate.pod_view import PodState, PodView, was_sent_to_node
 from malleo.controllers.translate.policies import PriorityClass
-from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, PODS
+from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS
 from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.podsets import PodId
 from malleo.scheduling.model.reasons import PendingReason, Reason
 from malleo.scheduling.model.workload import Phase, Workload
-
-PAUSED = PendingReason(Reason.WAITING_FOR_MEMBERS, "placing is paused; see the group's Events")
+from malleo.scheduling.partitions.remote_workloads import RemoteWorkload
 
 
 class PodGroupAdapter(JobAdapter):
-    """It also serves the pods that name a group which does not exist, to tell them so."""
+    """It also serves the pods of a group that does not exist: to make it, or to tell them so."""
 
     resource = POD_GROUPS
     owns_pods = False
@@ -39,20 +40,34 @@ class PodGroupAdapter(JobAdapter):
         super().__init__(deps, key, obj)
         self.spec, self.status = GroupSpec(min_member=1), GroupStatus.read(obj or {})
         self._has_object = obj is not None
+        self._made = MadeGroup.of_object(deps, key, obj) if obj else None
+        self._owners = Owners(deps.cache.owners, key.namespace)
         self._asked: demand.Assignment = {}
+        self._counted_on: set[Allocation] = set()
+        """The admitted members' allocations when `_asked` was asked for."""
         self._granted: dict[str, Allocation] = {}
         self._decisions: dict[str, Allocation | PendingReason | None] = {}
 
     @classmethod
     def key_of_pod(cls, pod: Json) -> WorkloadKey | None:
-        group = pod["metadata"].get("labels", {}).get(GROUP_LABEL)
+        meta = pod["metadata"]
+        group = meta.get("labels", {}).get(GROUP_LABEL)
+        if not group and (recorded := meta.get("annotations", {}).get(GROUP_ANNOTATION)):
+            group = recorded if was_sent_to_node(pod) and not malleo_owner(pod) else None
         if not group or owner_of(pod, ELASTIC_JOBS.kind):
             return None
-        return WorkloadKey(cls.resource.kind, pod["metadata"]["namespace"], group)
+        return WorkloadKey(cls.resource.kind, meta["namespace"], group)
 
     @classmethod
     def workload_uid(cls, key: WorkloadKey, obj: Json | None) -> str:
         return ":".join(filter(None, ("gang", key.namespace, key.name, key.uid)))
+
+    @classmethod
+    def describe_remote(
+        cls, deps: Dependencies, key: WorkloadKey, obj: Json | None
+    ) -> RemoteWorkload | None:
+        rigid = super().describe_remote(deps, key, obj)
+        return remote.as_elastic(deps, key, obj, rigid) if obj and rigid else rigid
 
     def update(self, obj: Json) -> None:
         self.spec, self.user = GroupSpec.model_validate(obj["spec"]), user_of(obj)
@@ -64,6 +79,24 @@ class PodGroupAdapter(JobAdapter):
         found |= {(each.priority.value, each.priority.may_preempt) for each in applicants}
         return PriorityClass(min(found, default=(0,))[0], all(may for _, may in found))
 
+    def prepare(self, pods: Mapping[str, PodView], wake: Callable[[], None]) -> bool:
+        active, owners = [pod for pod in pods.values() if is_active(pod)], self._owners
+        if not self._has_object and not self._made:
+            found = filter(None, map(self.deps.cache.pods.memberships.of, pods))
+            self._made = next((MadeGroup(self.deps, self.key, each) for each in found), None)
+        made = self._made
+        relevant = {*map(runs.batch_of, pods.values()), *runs.stored_batches(self.status)}
+        owners.refresh(
+            {pod.uid for pod in active}, relevant | ({made.owner} if made else set()), wake
+        )
+        is_ready = made is None or made.prepare(active, owners, wake)
+        if self._has_object and (active or self.status.phase not in ENDED):
+            for owner in runs.to_read_first(pods.values(), self.status, owners):
+                is_ready &= owners.require(owner, 0, wake)
+        if made and made.wanted and self._has_object:
+            self.spec = made.wanted
+        return is_ready
+
     @property
     def stage(self) -> Stage:
         if self._gang.members.admitted and self._is_defined:
@@ -71,7 +104,10 @@ class PodGroupAdapter(JobAdapter):
         return Stage.FINISHED if self._gang.has_ended else Stage.PENDING
 
     def observe(self, step: Step) -> None:
-        self._gang = gang = Gang(step, self.key, self.spec, self.status, self._granted)
+        shrinking.evict_surplus(step, self.status)
+        owner = self._made.owner if self._made else None
+        gang = Gang(step, self.key, self.spec, self.status, self._granted, self._owners, owner)
+        self._gang = gang
         if self.user is None:
             labelled = (user_of(each.needs.manifest) for each in gang.members.waiting)
             self.user = next(labelled, None)
@@ -80,7 +116,10 @@ class PodGroupAdapter(JobAdapter):
             gang.take_back_refused()
             gang.evict_misplaced()
         if self._has_object:
+            gang.limit_holding()
             gang.enforce_timeout()
+        if gang.members.admitted and not gang.lacking:
+            shrinking.call_off_refused(step, self.status)
         gang.report()
         self._granted = gang.members.granted
         if step.workload and gang.has_ended and not self.status.failed:
@@ -89,39 +128,45 @@ class PodGroupAdapter(JobAdapter):
     def pod_sets(self, step: Step) -> Demand:
         gang, members = self._gang, self._gang.members
         if not self._is_defined:
-            return Demand(pending=not_found(self.resource.kind, self.key.name))
+            made = self._made and (self._made.fault or BEING_MADE)
+            return Demand(pending=made or not_found(self.resource.kind, self.key.name))
         if step.workload and self._is_grant_intact(step, step.workload):
             return Demand(step.workload.spec)  # `start` or `resize` has yet to use the grant.
-        ready, pending = [m for m in members.waiting if not members.objection(m)], None
-        # Replacements are let in, so that deleting a class or a Queue breaks no running gang.
-        if step.obstacle and gang.lacking <= 0:
-            ready, pending = [], step.obstacle
-        elif step.is_backing_off:
-            ready, pending = [], self._reason_for_back_off()
+        needed, pending = demand.choose(step, gang), self._obstacle(step)
         # A gang that has started takes each replacement as it comes.
-        elif gang.lacking > 0 and len(ready) < (1 if members.admitted else gang.lacking):
-            ready, pending = [], gang.why_incomplete(len(ready))
+        is_enough = needed and (members.admitted or not gang.unmet.after(infos(needed)))
+        if not pending and gang.lacking and not is_enough:
+            pending = reasons.for_too_few(step, gang, needed)
         started_at = step.last_transition("Admitted")
         if not self._has_object and members.placed:
             started_at = members.placed[0].created
-        asked, self._asked = demand.ask_for(step, members, ready, gang.lacking, started_at)
+        request = demand.Request(step, gang)
+        asked = request.build([] if pending else needed, not pending, started_at)
+        self._asked, self._counted_on = request.assignment, set(request.own.values())
         return replace(asked, pending=pending)
 
     def start(self, step: Step, workload: Workload) -> None:
-        """Assumes the pods on their nodes. The next `pod_sets` drops the planned allocations."""
-        if workload.awaits_holder or workload.tentative:
+        """Assumes the pods on their nodes, in place of the planned allocations."""
+        if workload.awaits_holder or workload.tentative or not (grant := self._grant(workload)):
             return
-        for uid, allocation in self._grant(workload).items():
-            if uid in self._gang.members.pods:
+        gang = self._gang
+        if gang.awaits_creation and not gang.members.admitted:
+            self.status.holding_time = step.time
+        for pod, allocation in grant.items():
+            if (uid := self._asked[pod].uid) in gang.members.pods:
                 step.ledger.assume(uid, allocation.node or "", allocation.device)
             else:
                 self._granted[uid] = allocation
-            self._asked, step.repeats = {}, True
+        assumed = [pod for pod in grant if self._asked[pod].uid in gang.members.pods]
+        step.ledger.release(workload, assumed, None)
+        self._asked, step.repeats = {}, True
 
     def resize(self, step: Step, workload: Workload) -> None:
         self.start(step, workload)
-        if workload.phase is Phase.SCALING and self._gang.lacking <= 0:
-            step.ledger.settle(workload, step.now)
+        if workload.spec.elastic and workload.rescale_seconds is None:
+            step.ledger.set_rescale_seconds(workload, 0)  # The other members go on meanwhile.
+        if workload.phase is Phase.SCALING and not self._gang.lacking:
+            shrinking.settle(step, workload, self.spec, self.status)
 
     def stop(self, step: Step, workload: Workload) -> None:
         step.ledger.withdraw(workload, None)
@@ -132,17 +177,27 @@ class PodGroupAdapter(JobAdapter):
     def explain(
         self, step: Step, pending: PendingReason | None, need_nodes: Collection[PodId]
     ) -> PodReasons:
-        members, workload = self._gang.members, step.workload
-        if self._gang.lacking > 0 and not self._gang.has_ended:
+        gang, members, workload = self._gang, self._gang.members, step.workload
+        self._poll_owners(step)
+        if pending and workload and any(n.startswith(demand.ABSENT) for n in workload.spec.sets):
+            counting = "; this counts members that will be created later"
+            pending = replace(pending, message=pending.message + counting)
+        if gang.lacking and not gang.has_ended:
             step.report_pending(pending)
         if workload and pending and pending.reason is Reason.WAITING_FOR_NODES:
             pending = workload.pending  # Nodes may be asked for on behalf of only some members.
-        reasons = {each.uid: members.objection(each) or pending for each in members.waiting}
+        surplus = reasons.ABOVE_MINIMUM if workload and workload.spec.elastic else None
+        own = {} if gang.lacking else reasons.for_incomplete_batches(gang)
+        told = {
+            m.uid: members.objection(m) or own.get(m.uid) or pending or surplus
+            for m in members.waiting
+        }
         for pod, member in self._asked.items():
             reason = pending or (workload.pending_optional.get(pod.set) if workload else None)
-            reasons[member.uid] = for_nodes(reason) if reason and pod in need_nodes else reason
-        self._decisions = {u: r for u, r in reasons.items() if u not in members.pods}
-        return {uid: (members.pods[uid], r) for uid, r in reasons.items() if uid in members.pods}
+            reason = reason or surplus
+            told[member.uid] = for_nodes(reason) if reason and pod in need_nodes else reason
+        self._decisions = {u: r for u, r in told.items() if u not in members.pods}
+        return {uid: (members.pods[uid], r) for uid, r in told.items() if uid in members.pods}
 
     def placeholder(self, pod: PodId) -> tuple[str, Callable[[], Json]] | None:
         member = self._asked.get(pod)
@@ -151,12 +206,14 @@ class PodGroupAdapter(JobAdapter):
         return f"{self.key.name[:200].rstrip('.-')}-wanted-{member.uid[:13]}", lambda: manifest
 
     def actions(self, step: Step) -> Actions:
-        members = self._gang.members
+        members, made = self._gang.members, self._made
+        has_members = members.waiting or members.placed
         del self._gang  # The step refers back to the reconciler, and must not outlive the pass.
         return Actions(
             before_pods=[partial(self._tell_applicants, self._decisions | self._granted)],
             bind=[pod for pod in members.placed if pod.state is PodState.PENDING],
             evict=[members.pods[uid] for uid in self.status.evicting],
+            after_pods=[made.write] if made and has_members and made.is_due(step) else [],
         )
 
     def wants_event(self, reason: str) -> bool:
@@ -170,52 +227,38 @@ class PodGroupAdapter(JobAdapter):
         """Whether the gang's terms are known. They are not for a PodGroup that does not exist."""
         return self._has_object
 
-    def _grant(self, workload: Workload) -> dict[str, Allocation]:
-        """What the planner has given to waiting members, by the member's UID."""
-        return {self._asked[p].uid: a for p, a in workload.allocations.items() if p in self._asked}
+    def _obstacle(self, step: Step) -> PendingReason | None:
+        """Replacements are let in, so that deleting a class or a Queue breaks no running gang."""
+        gang = self._gang
+        if step.obstacle and not gang.lacking:
+            return step.obstacle
+        if self._made and self._made.fault and gang.members.waiting and not gang.members.admitted:
+            return self._made.fault
+        return reasons.for_back_off(gang) if step.is_backing_off else None
+
+    def _poll_owners(self, step: Step) -> None:
+        gang, made = self._gang, self._made
+        is_short = bool(gang.unmet.after(infos(self._asked.values()))) and not gang.has_ended
+        if self._has_object and (is_short or gang.run.incomplete()):
+            self._owners.poll(step, gang.run.to_poll())
+        if made and (is_short or (made.is_named and gang.members.waiting)):
+            self._owners.poll(step, [made.owner])
+
+    def _grant(self, workload: Workload) -> dict[PodId, Allocation]:
+        """What the planner has given to waiting members."""
+        return {pod: each for pod, each in workload.allocations.items() if pod in self._asked}
 
     def _is_grant_intact(self, step: Step, workload: Workload) -> bool:
         """Whether there is a grant, for all that was asked, and no member has gone since."""
-        if not (grant := self._grant(workload)) or workload.missing(workload.size):
+        grant, members = self._grant(workload), self._gang.members
+        if not (grant or workload.tentative) or workload.missing(workload.size):
             return False
-        members = self._gang.members
-        placed = {a for pod, a in workload.allocations.items() if pod.set == demand.PLACED}
-        same_placed = placed == set(demand.placed_allocations(step, members).values())
-        return same_placed and grant.keys() <= {each.uid for each in members.waiting}
-
-    def _reason_for_back_off(self) -> PendingReason:
-        admitted = self.status.condition("Admitted")
-        if admitted and admitted.status == "False" and admitted.reason in set(Reason):
-            return PendingReason(Reason(admitted.reason), admitted.message)
-        return PAUSED
+        same_placed = self._counted_on == set(demand.own_allocations(step, members).values())
+        waiting = {each.uid for each in members.waiting}
+        return same_placed and all(self._asked[pod].uid in waiting for pod in grant)
 
     async def _tell_applicants(
         self, decisions: dict[str, Allocation | PendingReason | None]
     ) -> None:
         for uid, decision in decisions.items():
             self.deps.groups.decide(uid, decision)
-
-
-class LonePodAdapter(PodGroupAdapter):
-    """A pod that asks for Malleo and names no group. Its status is never stored."""
-
-    resource = PODS
-
-    @classmethod
-    def key_of_pod(cls, pod: Json) -> WorkloadKey | None:
-        meta = pod["metadata"]
-        if (
-            malleo_owner(pod)
-            or meta.get("labels", {}).get(GROUP_LABEL)
-            or not is_placed_by_malleo(pod)
-        ):
-            return None
-        return WorkloadKey(cls.resource.kind, meta["namespace"], meta["name"], meta["uid"])
-
-    def wants_event(self, reason: str) -> bool:
-        """The pod gets its pending reasons as a member, and must not get them twice."""
-        return reason in ("Preempting", "Preempted", "HolderFailed")
-
-    @property
-    def _is_defined(self) -> bool:
-        return True

@@ -2,14 +2,14 @@
 
     Pending ──► Scheduling ──► Running ──► Finished, Failed
        ▲            │             │
-       └────────────┴─────────────┘   evicted, or not whole in time
+       └────────────┴─────────────┘   evicted, suspended, or not whole in time
 
-The phase is derived from the members, since whoever creates them can add more at any time.
+The phase is derived from the members and their owners, which can add more members at any time.
 """
 
 from collections.abc import Iterable
 
-from malleo.api.objects import GATE, SCHEDULER
+from malleo.api.objects import GROUP_ANNOTATION
 from malleo.api.podgroup import GroupPhase, GroupSpec, GroupStatus
 from malleo.controllers.cache.indexes import WorkloadKey
 from malleo.controllers.framework.step import (
@@ -20,10 +20,18 @@ from malleo.controllers.framework.step import (
     Step,
     counted,
 )
-from malleo.controllers.kinds.podgroup.members import Members, is_active
-from malleo.controllers.translate.pod_view import PodState, PodView
+from malleo.controllers.kinds.podgroup.members import Members, is_active, is_running
+from malleo.controllers.kinds.podgroup.minimum import Minimum
+from malleo.controllers.kinds.podgroup.owners import Owners
+from malleo.controllers.kinds.podgroup.runs import Run
+from malleo.controllers.translate.owners import OwnerState
+from malleo.controllers.translate.pod_view import OwnerRef, PodState, PodView
 from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.model.reasons import PendingReason, Reason, listed
+
+STABLE_SECONDS = 60
+"""A member in a crash loop runs now and then. That ends no time-out until it has lasted so long."""
+ENDED = GroupPhase.FINISHED, GroupPhase.FAILED
 
 
 class Gang:
@@ -36,22 +44,45 @@ class Gang:
         spec: GroupSpec,
         status: GroupStatus,
         granted: dict[str, Allocation],
+        owners: Owners,
+        owner: OwnerRef | None,
     ) -> None:
+        """`owner` is the owner that Malleo has made the group for, if any."""
+        self.key, self.spec, self.status = key, spec, status
+        self.owners, self.owner = owners, owner
         self._step = step
-        self._key = key
-        self._spec = spec
-        self._status = status
         self._count_members(granted)
 
     @property
     def lacking(self) -> int:
-        """How many more members the minimum needs, which is negative beyond the minimum."""
-        return self._spec.min_member - self.members.admitted - self._status.credited
+        """How many more members the gang needs in order to run."""
+        return self.unmet.members
+
+    @property
+    def awaits_creation(self) -> bool:
+        """Whether the gang has to have capacity for the members that do not exist yet."""
+        is_due = not self.members.admitted or self.status.holding_time is not None
+        return is_due and self.minimum != self.required
+
+    @property
+    def target(self) -> Minimum:
+        return self.minimum if self.awaits_creation else self.required
+
+    @property
+    def may_hold(self) -> bool:
+        running = self.status.condition("Running")
+        return running is None or running.reason != "TimedOut"
 
     @property
     def has_ended(self) -> bool:
-        idle = not self.members.admitted and not self.members.waiting
-        return idle and bool(self._status.succeeded or self._status.failed)
+        if self.members.admitted or self.members.waiting:
+            return False
+        if self.status.phase in ENDED or self._outcome():
+            return True
+        progress = self.owners.progress(self.owner)
+        if self.run.unfinished() or (progress and progress.state is OwnerState.SUSPENDED):
+            return False
+        return bool(self.status.succeeded or self.status.failed)
 
     def take_back_refused(self) -> None:
         """Members that the API server would not bind wait again, after a back-off."""
@@ -64,7 +95,7 @@ class Gang:
         refusal = refused[pods[0].name]
         message = f"{pods[0].name} cannot be placed: {refusal.message}"
         self._count_members(self.members.granted)
-        if self.lacking > 0:
+        if self.lacking:
             step.report_pending(PendingReason(refusal.reason, message))
         else:
             step.event(refusal.reason, message, warning=True)
@@ -77,31 +108,52 @@ class Gang:
             step.event("Replacing", f"the room of {names} was lost", warning=True)
             self.give_up(lost, self.members.granted)
 
+    def limit_holding(self) -> None:
+        """Stops holding capacity for members yet to come: once they have come, when time is up, or
+        when what is held turns out not to suit them."""
+        step, status, admitted = self._step, self.status, self.members.admitted
+        if status.holding_time is None:
+            return
+        pending = step.workload.pending if step.workload else None
+        is_useless = pending is not None and pending.reason is not Reason.WAITING_FOR_ROOM
+        timeout = self.spec.schedule_timeout_seconds
+        if not admitted or is_useless or not self.minimum.after(admitted):
+            status.holding_time = None
+        elif step.set_timer(status.holding_time, timeout).expired:
+            status.holding_time = None
+            message = f"no further member has come in {timeout} s, so no room is held any longer"
+            step.event("HoldExpired", message, warning=True)
+
     def enforce_timeout(self) -> None:
-        status, step, placed = self._status, self._step, self.members.placed
-        whole = status.running + status.credited >= self._spec.min_member
-        if whole or not self.members.admitted:
+        status, step, placed = self.status, self._step, self.members.placed
+        if not self.members.admitted:
             status.incomplete_time = None
-            status.setbacks = 0 if whole else status.setbacks
+            return
+        if self._is_whole:
+            restarted = min(max((pod.restart_time for pod in placed), default=0), step.now)
+            if not status.incomplete_time or step.set_timer(restarted, STABLE_SECONDS).expired:
+                status.incomplete_time, status.setbacks = None, 0
             return
         status.incomplete_time = status.incomplete_time or step.time
-        timeout = self._spec.schedule_timeout_seconds
+        timeout = self.spec.schedule_timeout_seconds
         if not step.set_timer(status.incomplete_time, timeout).expired:
             return
         message = f"not whole after {timeout} s: {self._tally()}"
         # A pin cannot be undone, and nothing would create a pod with no controller again.
         if bare := listed(pod.name for pod in placed if not pod.owner):
             message += f"; room is still held by {bare}, which nothing would make again"
-        owned = [pod for pod in placed if pod.owner]
+        # Pods that started alone, before their owner had a group, never agreed to a minimum.
+        owned = [
+            p for p in placed if p.owner and (not self.owner or GROUP_ANNOTATION in p.annotations)
+        ]
         if count := len(owned) + len(self.members.granted):
-            stalled = status.running < self.members.admitted
+            stalled = status.running < len(self.members.admitted)
             pause = step.count_setback(AFTER_STALL if stalled else AFTER_LOSS)
             message += f"; evicting {counted(count, 'member')}, to try again in {pause:g} s"
             status.incomplete_time = None
             self.give_up(owned, {})
             step.report_pending(PendingReason(Reason.WAITING_FOR_MEMBERS, message))
-        before = status.condition("Running")
-        if count or before is None or before.reason != "TimedOut":
+        if count or self.may_hold:
             step.event("TimedOut", message, warning=True)
         step.set_condition("Running", False, "TimedOut", message)
 
@@ -112,64 +164,80 @@ class Gang:
             if pod.node is None:
                 ledger.forget(pod.uid)
                 continue
-            self._status.evicting.append(pod.uid)
+            self.status.evicting.append(pod.uid)
             if allocation := ledger.allocation_of(pod.uid):
                 ledger.expect_to_leave([allocation], self._step.now + LEAVING_SECONDS)
         self._count_members(still_granted)
 
     def report(self) -> None:
-        status, step, tally = self._status, self._step, self._tally()
-        if self.lacking <= 0 and self.members.admitted:
+        status, step, admitted, tally = (
+            self.status,
+            self._step,
+            self.members.admitted,
+            self._tally(),
+        )
+        if admitted and not self.lacking:
             if (before := status.condition("Admitted")) is None or before.status != "True":
-                step.report_admission(f"admitted with {counted(self.members.admitted, 'member')}")
+                step.report_admission(f"admitted with {counted(len(admitted), 'member')}")
             step.set_condition("Admitted", True, "Admitted", "enough members have a node")
-        if self.has_ended:
-            enough = max(status.succeeded, status.credited) >= self._spec.min_member
-            status.phase = GroupPhase.FINISHED if enough or not status.failed else GroupPhase.FAILED
+        if has_ended := self.has_ended:
+            status.phase = self._final_phase()
             tally = f"{status.succeeded} succeeded and {status.failed} failed"
-        elif not self.members.admitted:
+        elif not admitted:
             status.phase = GroupPhase.PENDING
         else:
-            status.phase = GroupPhase.SCHEDULING if status.incomplete_time else GroupPhase.RUNNING
+            is_late = status.incomplete_time and not self._is_whole
+            status.phase = GroupPhase.SCHEDULING if is_late else GroupPhase.RUNNING
         before, running = status.condition("Running"), status.phase is GroupPhase.RUNNING
-        timed_out = before is not None and before.reason == "TimedOut"
-        if (self.members.admitted or before or self.has_ended) and (running or not timed_out):
+        if (admitted or before or has_ended) and (running or self.may_hold):
             step.set_condition("Running", running, status.phase, tally)
 
-    def why_incomplete(self, ready: int) -> PendingReason:
-        """For a gang that has too few members to ask for its minimum."""
-        step, members, status = self._step, self.members, self._status
-        if objection := next(filter(None, map(members.objection, members.waiting)), None):
-            return objection
-        have = members.admitted + ready + status.credited
-        message = f"has {have} of the {counted(self._spec.min_member, 'member')} that it needs"
-        if evicting := len(status.evicting):
-            message += f"; {counted(evicting, 'earlier member')} still to be evicted"
-        if names := listed(p.name for p in members.pods.values() if p.state is PodState.UNMANAGED):
-            how = f"schedulerName: {SCHEDULER}, or {GATE} as its only scheduling gate"
-            message += f"; to count, {names} needs {how}"
-        elif step.references.all(step.cache.quotas, self._key.namespace):
-            quotas = step.ledger.cluster.quotas[self._key.namespace]
-            for allocation in map(step.ledger.allocation_of, members.pods):
-                if allocation and (full := quotas.objection(allocation.info)):
-                    message += f", and no more can be made: {full}"
-                    return PendingReason(Reason.QUOTA_EXCEEDED, message)
-        return PendingReason(Reason.WAITING_FOR_MEMBERS, message)
+    def _outcome(self) -> OwnerState | None:
+        progress = self.owners.progress(self.owner)
+        return progress.state if progress and progress.has_ended else self.run.outcome()
+
+    def _final_phase(self) -> GroupPhase:
+        status = self.status
+        if outcome := self._outcome():
+            return GroupPhase.FAILED if outcome is OwnerState.FAILED else GroupPhase.FINISHED
+        if status.phase in ENDED:
+            return status.phase
+        enough = max(status.succeeded, status.credited) >= self.spec.min_member
+        return GroupPhase.FINISHED if enough or not status.failed else GroupPhase.FAILED
 
     def _count_members(self, granted: dict[str, Allocation]) -> None:
-        status = self._status
-        self.members = members = Members(self._step, self._key, status, granted)
+        status = self.status
+        self.members = members = Members(self._step, self.key, status, granted)
         pods = members.pods
         status.evicting = [uid for uid in status.evicting if uid in pods and is_active(pods[uid])]
         for pod in members.placed:
             if pod.node and not pod.is_bound:
                 self._step.ledger.assume(pod.uid, pod.node, pod.device)
-        status.running = sum(pod.state is PodState.RUNNING for pod in members.placed)
+        running = {pod.uid: members.admitted[pod.uid] for pod in members.placed if is_running(pod)}
+        status.running = len(running)
         status.succeeded, status.failed = len(members.ended(True)), len(members.ended(False))
-        if members.admitted or members.waiting:
-            kept = status.credited if members.admitted else 0
-            status.credited = max(members.succeeded_in_this_batch(), kept)
+        self.run = run = Run(self.spec, status, members, self.owners, self.owner is not None)
+        run.store(status)
+
+        succeeded = (pod.labels for pod in run.succeeded)
+        self.minimum = Minimum.of(self.spec).excusing(run.credited, succeeded)
+        progress = self.owners.progress(self.owner)
+        if members.admitted and progress and progress.has_ended:
+            self.minimum = Minimum()  # Some owners leave members running, and replace none.
+        self.required = self.minimum.to_start(self.spec)
+        if not members.admitted and not self.required:
+            self.minimum = self.required = Minimum(members=1)
+        self.unmet = self.required.after(members.admitted)
+        self._unstarted = self.required.after(running)
+        self._is_whole = not self._unstarted
 
     def _tally(self) -> str:
-        started, needed = self._status.running + self._status.credited, self._spec.min_member
-        return f"{started} of the {counted(needed, 'member')} that it needs have started"
+        status = self.status
+        started, needed = status.running + status.credited, self.spec.min_member
+        tally = f"{started} of the {counted(needed, 'member')} that it needs have started"
+        if roles := listed(self._unstarted.roles):
+            tally += f"; too few of the role {roles}"
+        troubled = (p for p in self.members.placed if p.crash or p.state is PodState.STUCK)
+        if pod := min(troubled, key=lambda pod: pod.name, default=None):
+            tally += f"; {pod.name} {pod.crash or pod.detail}"
+        return tally

@@ -1,36 +1,62 @@
 """Sorts a gang's members by where they stand, once in each pass."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from malleo.api.objects import GATE, SCHEDULER
-from malleo.api.podgroup import GroupStatus
+from malleo.api.podgroup import GroupSpec, GroupStatus
 from malleo.controllers.cache.indexes import WorkloadKey
 from malleo.controllers.framework.groups import Applicant
 from malleo.controllers.framework.step import Step
 from malleo.controllers.translate.pod_view import PodState, PodView
 from malleo.controllers.translate.policies import PriorityClass
 from malleo.scheduling.model.nodes import Allocation
+from malleo.scheduling.model.pods import PodInfo
 from malleo.scheduling.model.reasons import PendingReason, Reason
+from malleo.scheduling.model.selectors import Labels
 
 
 def is_active(pod: PodView) -> bool:
     return not (pod.terminating or pod.ended or pod.state is PodState.UNMANAGED)
 
 
+def is_running(pod: PodView) -> bool:
+    return pod.state is PodState.RUNNING and pod.crash is None
+
+
+def index_of(labels: Labels, spec: GroupSpec) -> int:
+    text = labels.get(spec.index_label, "") if spec.index_label else ""
+    return int(text) if text.isdecimal() else 0
+
+
+def infos(members: Iterable[Applicant]) -> dict[str, PodInfo]:
+    return {each.uid: each.needs.template.pod for each in members}
+
+
 class Members:
     def __init__(
-        self, step: Step, key: WorkloadKey, status: GroupStatus, granted: Mapping[str, Allocation]
+        self,
+        step: Step,
+        key: WorkloadKey,
+        status: GroupStatus,
+        granted: Mapping[str, Allocation],
     ) -> None:
         """`granted` has the allocations of the applicants that are yet to create their pods."""
         self.pods = step.pods
         evicting = set(status.evicting)
-        active = [p for p in self.pods.values() if is_active(p) and p.uid not in evicting]
         self.placed: list[PodView] = []
         """The pods that have a node, or that the ledger has assumed on one."""
+        self.admitted: dict[str, PodInfo] = {}
+        """Those pods, and the granted applicants, by UID."""
         pending: list[PodView] = []
-        for pod in active:
+        for pod in (p for p in self.pods.values() if is_active(p) and p.uid not in evicting):
             allocation = step.ledger.allocation_of(pod.uid)
-            (self.placed if pod.node or (allocation and allocation.node) else pending).append(pod)
+            if pod.node or (allocation and allocation.node):
+                self.placed.append(pod)
+                self.admitted[pod.uid] = (
+                    allocation.info if allocation else PodInfo(key.namespace, {})
+                )
+            else:
+                pending.append(pod)
 
         has_pod = {pod.owner for pod in self.pods.values() if pod.created_by_malleo}
         applicants = step.references.all(step.deps.groups.applicants, key)
@@ -40,6 +66,7 @@ class Members:
             for uid, allocation in granted.items()
             if uid in applicants and allocation.owner and not allocation.pod_uid
         }
+        self.admitted |= {uid: allocation.info for uid, allocation in self.granted.items()}
         needs = step.templates.needs_of(pod for pod in pending if pod.manifest)
         waiting = [each for uid, each in applicants.items() if uid not in self.granted]
         waiting += (
@@ -49,7 +76,6 @@ class Members:
         )
         # Shorter names come first, so that web-9 is before web-10.
         self.waiting = sorted(waiting, key=lambda each: (each.created, len(each.name), each.name))
-        self.admitted = len(self.placed) + len(self.granted)
 
     def objection(self, member: Applicant) -> PendingReason | None:
         """What keeps a waiting member from being placed, however much capacity is free."""
@@ -63,17 +89,6 @@ class Members:
             f"{member.name} has a claim that only kube-scheduler can bind: replace "
             f"schedulerName: {SCHEDULER} with the scheduling gate {GATE}",
         )
-
-    def succeeded_in_this_batch(self) -> int:
-        """What an earlier Job has left behind must not let a new Job start short of members."""
-
-        def batch(pod: PodView | None) -> str | None:
-            return None if pod is None or pod.created_by_malleo else pod.owner
-
-        # Pods with no controller form one batch, but only once some of them have been placed.
-        batches = {batch(pod) for pod in self.placed} | ({None} if self.granted else set())
-        batches |= {batch(self.pods.get(each.uid)) or "" for each in self.waiting}
-        return sum(batch(pod) in batches for pod in self.ended(succeeded=True))
 
     def ended(self, succeeded: bool) -> list[PodView]:
         pods = (pod for pod in self.pods.values() if pod.ended and not pod.terminating)

@@ -66,7 +66,8 @@ def crd(resource, schema=None):
         "names": {"kind": resource.kind, "plural": resource.plural},
         "versions": [{**served, "schema": {"openAPIV3Schema": schema}}],
     }
-    return _manifest(CRDS, {"name": f"{resource.plural}.{group}"}, spec)
+    approval = {"api-approved.kubernetes.io": "unapproved, a stand-in"}  # for groups in k8s.io
+    return _manifest(CRDS, {"name": f"{resource.plural}.{group}", "annotations": approval}, spec)
 
 
 def coscheduling_crd():

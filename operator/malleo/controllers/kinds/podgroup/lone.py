@@ -1,0 +1,54 @@
+"""The adapter of a pod that asks for Malleo and has no group. It is a gang of one."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from malleo.api import group_annotations
+from malleo.api.objects import QUEUE_LABEL, Json, malleo_owner
+from malleo.controllers.cache.indexes import WorkloadKey
+from malleo.controllers.framework.dependencies import Dependencies
+from malleo.controllers.framework.step import Step
+from malleo.controllers.kinds.podgroup.adapter import PodGroupAdapter
+from malleo.controllers.translate.pod_view import PodView, is_placed_by_malleo
+from malleo.kube.resources import PODS
+from malleo.scheduling.model.reasons import PendingReason
+
+OF_GROUPS_ONLY = {"shrinkable": False, "min_resources": None}
+
+
+class LonePodAdapter(PodGroupAdapter):
+    """Its status is never stored, and its spec comes from the pod's annotations."""
+
+    resource = PODS
+    _given: Mapping[str, str] = {}
+
+    @classmethod
+    def key_of_pod(cls, pod: Json) -> WorkloadKey | None:
+        if malleo_owner(pod) or not is_placed_by_malleo(pod) or PodGroupAdapter.key_of_pod(pod):
+            return None
+        meta = pod["metadata"]
+        return WorkloadKey(cls.resource.kind, meta["namespace"], meta["name"], meta["uid"])
+
+    @classmethod
+    def names_queue(cls, deps: Dependencies, key: WorkloadKey, obj: Json | None) -> bool:
+        return any(pod.labels.get(QUEUE_LABEL) for pod in deps.cache.pods.views.of(key).values())
+
+    def prepare(self, pods: Mapping[str, PodView], wake: Callable[[], None]) -> bool:
+        for pod in pods.values():
+            if (given := group_annotations.given(pod.annotations, pod.labels)) != self._given:
+                self._given = given
+                with suppress(group_annotations.BadAnnotation):  # The pod has that as an obstacle.
+                    self.spec = group_annotations.spec_from(given).model_copy(update=OF_GROUPS_ONLY)
+        return True
+
+    def wants_event(self, reason: str) -> bool:
+        """The pod gets its pending reasons as a member, and must not get them twice."""
+        return reason in ("Preempting", "Preempted", "HolderFailed")
+
+    @property
+    def _is_defined(self) -> bool:
+        return True
+
+    def _obstacle(self, step: Step) -> PendingReason | None:
+        obstacle = step.references.one(step.cache.pods.memberships.obstacles, self.key.uid)
+        return obstacle or super()._obstacle(step)
