@@ -19,7 +19,9 @@ from malleo.inspection import screen
 from malleo.inspection.overview import Overview
 from malleo.kube.resources import POD_GROUPS, QUEUES, Resource
 from tests.api_server import eventually
+from tests.controllers.groups.workloads import Tenant, template
 from tests.controllers.process import CHART
+from tests.controllers.stage import LINGERING, role
 
 BIN = Path(sys.executable).parent
 
@@ -88,6 +90,24 @@ async def test_why_names_who_is_ahead_and_its_advice_holds(busy, malleo):
     assert "largest size" in await malleo("why", "ej/solver", "-n", busy.name)
     await busy.edit("wide", minReplicas=3)
     assert "standing" not in (await busy.until_running("wide", 3))["status"]
+
+
+async def test_top_and_why_know_ordinary_pods_and_the_owners_of_groups(stage, malleo):
+    await stage.add_node()
+    await stage.submit("solver", 1, 4, priorityClassName="low", worker=role(metadata=LINGERING))
+    await stage.until_running("solver", 4)
+    await stage.add("Pod", "meek", role(3)["template"]["spec"])
+    await stage.add("Pod", "notebook", role(2, priorityClassName="low")["template"]["spec"])
+    await Tenant(stage.kube, stage.name).add_job("shards", 9, template(min_members="all"))
+    top = "top", "-n", stage.name
+    await eventually(lambda: contains(malleo(*top), "being freed"), "word of the shrink")
+    text = await malleo(*top)
+    assert re.search(r"pod/notebook .*WaitingForRoom: .*shrinking \S+/solver", text), text
+    assert re.search(r"pod/meek .*Unschedulable: .*Insufficient cpu", text), text
+    text = await malleo("why", "notebook", "-n", stage.name)
+    assert "kube-scheduler says" in text and "the room is on its way" in text
+    assert "at priority 1 it could shrink" in await malleo("why", "pod/meek", "-n", stage.name)
+    assert "needs 9 pods" in await malleo("why", "job/shards", "-n", stage.name)
 
 
 async def test_a_user_needs_only_the_role_view_and_a_stranger_gets_one_line(

@@ -21,6 +21,8 @@ USER_LABEL = f"{GROUP}/user"
 
 SCHEDULER = "malleo"
 GATE = f"{GROUP}/gang"
+MAKING_ROOM = f"{GROUP}/MakingRoom"
+"""The condition of a pod that kube-scheduler cannot place, and that Malleo has looked at."""
 
 CONTENDS_ANNOTATION = f"{GROUP}/contends-for"
 COST_ANNOTATION = f"{GROUP}/cost"

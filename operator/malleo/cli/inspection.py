@@ -29,7 +29,7 @@ def top(
 
 
 def why(
-    name: Annotated[str, Argument(help="An ElasticJob, PodGroup or SharePod, or as KIND/NAME.")],
+    name: Annotated[str, Argument(help="A workload, a pod or a group's owner, also as KIND/NAME.")],
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,

@@ -24,6 +24,7 @@ from malleo.controllers.framework.workqueue import WorkQueue
 from malleo.controllers.kinds import catalog
 from malleo.controllers.kinds.gpu_holders import GpuHolders
 from malleo.controllers.kinds.grace_limit import GraceLimit
+from malleo.controllers.kinds.pending_pods import PendingPods
 from malleo.controllers.kinds.queue import QueueStatuses
 from malleo.controllers.options import Options
 from malleo.controllers.partitions.coordinator import Coordinator
@@ -106,13 +107,11 @@ class Controller:
             observers.append(coordinator.planned)
             spawn(coordinator.leases.watch.run())
             await coordinator.leases.watch.synced.wait()
-        reconcilers = [
-            GpuHolders(deps, registry),
-            Scheduler(deps, registry, observers),
-            GraceLimit(deps),
-        ]
+        reconcilers = [GpuHolders(deps, registry), GraceLimit(deps)]
         if 0 in self._membership.own:
-            reconcilers.append(QueueStatuses(deps))
+            reconcilers += [QueueStatuses(deps), pending_pods := PendingPods(deps)]
+            observers.append(pending_pods.planned)
+        reconcilers.append(Scheduler(deps, registry, observers))
         for reconciler in reconcilers:
             reconciler.wake()
 

@@ -62,7 +62,8 @@ def observe_trouble(set_aside: Mapping[str, int], outage: bool) -> None:
 def observe(ledger: Ledger, phases: Mapping[str, int]) -> None:
     for phase in Phase:
         JOBS.labels(phase).set(phases[phase])
-    reasons = collections.Counter(w.pending.reason for w in ledger.workloads.values() if w.pending)
+    own = (each for each in ledger.workloads.values() if not each.spec.external)
+    reasons = collections.Counter(each.pending.reason for each in own if each.pending)
     for reason in Reason:
         WAITING.labels(reason).set(reasons[reason])
     queues = ledger.cluster.queues

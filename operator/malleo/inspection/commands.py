@@ -12,13 +12,15 @@ import orjson
 from rich.console import Console
 from rich.live import Live
 
-from malleo.api.objects import GROUP, Json
+from malleo.api.objects import GROUP, Json, controller
+from malleo.api.owners import Rules
 from malleo.inspection import screen
 from malleo.inspection.overview import Overview
+from malleo.inspection.pods import summarize_pod
 from malleo.inspection.reasons import Answer, explain
 from malleo.inspection.workloads import SHORT_NAMES, Summary, summarize
 from malleo.kube.client import ApiError, Client, connect
-from malleo.kube.resources import WORKLOADS, Resource
+from malleo.kube.resources import POD_GROUPS, PODS, WORKLOADS, Resource
 from malleo.kube.watch import list_pages
 
 MOST_AHEAD = 10
@@ -63,22 +65,40 @@ async def top(where: Where, everywhere: bool, as_json: bool) -> None:
 
 async def why(where: Where, wanted: str, as_json: bool) -> None:
     kind, _, name = wanted.rpartition("/")
-    resources = [
-        each for each in WORKLOADS if kind.lower().removesuffix(f".{GROUP}") in _names_of(each)
-    ]
-    if not resources:
-        raise ApiError(400, f"{kind} is not one of {', '.join(each.kind for each in WORKLOADS)}")
+    word = kind.lower().removesuffix(f".{GROUP}")
+    resources = [each for each in WORKLOADS if word in _names_of(each)]
+    owners = {r.kind for r in Rules().by_kind.values() if word in ("", r.kind.lower(), r.resource)}
+    if not resources and not owners:
+        known = ", ".join(each.kind for each in WORKLOADS)
+        raise ApiError(400, f"{kind} is not one of {known}, Pod, or a kind that owns pods")
     async with where.connect() as (kube, namespace):
         everyone, partial = await _everyone(kube, namespace)
         objects = [(each, await kube.get(each, namespace, _checked(name))) for each in resources]
-    found = [explain(summarize(each, obj), obj, everyone) for each, obj in objects if obj]
+        found = [explain(summarize(each, obj), obj, everyone) for each, obj in objects if obj]
+        if not found and not (kind and resources):
+            found = await _of_others(kube, namespace, _checked(name), owners, everyone)
     if not found:
-        kinds = " or ".join(each.kind for each in resources)
+        kinds = " or ".join(each.kind for each in resources) or f"pod or group of a {kind}"
         raise ApiError(400, f"the namespace {namespace} has no {kinds} named {name}")
     if as_json:
         _print_json({"answers": found})
     else:
         print("\n\n".join("\n".join(_in_words(answer, partial)) for answer in found))
+
+
+async def _of_others(
+    kube: Client, namespace: str, name: str, kinds: set[str], everyone: list[Summary]
+) -> list[Answer]:
+    """For the groups of the owner of that name and one of those kinds, and for such a pod."""
+    found = [
+        explain(summarize(POD_GROUPS, group), group, everyone)
+        async for page in list_pages(kube, POD_GROUPS, namespace)
+        for group in page["items"]
+        if (owner := controller(group)) and owner["name"] == name and owner["kind"] in kinds
+    ]
+    if PODS.kind in kinds and (pod := await kube.get(PODS, namespace, name)):
+        found.append(explain(summarize_pod(pod), pod, everyone))
+    return found
 
 
 def _names_of(resource: Resource) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from malleo.api.gpu import BYTES_ANNOTATION, DEVICE_ANNOTATION, REQUEST_ANNOTATI
 from malleo.api.model import printable
 from malleo.api.objects import Json
 from malleo.api.requests import amounts_of, total_of
+from malleo.inspection.pods import is_unschedulable, summarize_pod
 from malleo.inspection.workloads import Summary, summarize
 from malleo.kube.client import ApiError, Client
 from malleo.kube.resources import GPU_NODES, NODES, PODS, QUEUES, WORKLOADS, Resource
@@ -40,6 +41,7 @@ class Overview:
         self._hidden: list[str] = []
         self._workloads: dict[str, Summary | None] = {}
         self._pods: dict[str, _Pod | None] = {}
+        self._unschedulable: dict[str, Summary | None] = {}
         self._nodes: dict[str, tuple[str, Counter[str]] | None] = {}
         self._queues: dict[str, Json | None] = {}
         self._gpu_nodes: dict[str, Json | None] = {}
@@ -55,7 +57,7 @@ class Overview:
             watches.append(Watch(kube, resource, *keep, self.namespace))
         others: dict[Resource, tuple[Callable[[Json], None], Callable[[Json], None]]] = {
             NODES: _keeping(self._nodes, _node),
-            PODS: _keeping(self._pods, _pod),
+            PODS: (self._put_pod, self._remove_pod),
             QUEUES: _keeping(self._queues, _queue),
             GPU_NODES: _keeping(self._gpu_nodes, dict),
         }
@@ -67,6 +69,9 @@ class Overview:
                 if error.status != 403:
                     raise
                 self._hidden.append(resource.plural)
+        if PODS.plural in self._hidden and self.namespace:
+            keep = _keeping(self._unschedulable, _waiting_pod)
+            watches.append(Watch(kube, PODS, *keep, self.namespace, optional=True))
         kube.failed = self._failed
         tasks = [asyncio.create_task(watch.run()) for watch in watches]
         try:
@@ -94,6 +99,12 @@ class Overview:
         )
         return [each for stage in stages for each in sorted(filter(stage, found), key=order)]
 
+    @property
+    def unschedulable_pods(self) -> list[Summary]:
+        found = filter(None, self._unschedulable.values())
+        shown = (each for each in found if self.namespace in (None, each.namespace))
+        return sorted(shown, key=lambda each: (each.place, each.name))
+
     def facts(self) -> Json:
         """CPU is in thousandths, and memory in bytes."""
         when, trouble = self._trouble
@@ -101,10 +112,19 @@ class Overview:
             "capacity": self._capacity(),
             "queues": sorted(filter(None, self._queues.values()), key=lambda queue: queue["name"]),
             "workloads": [asdict(each) | {"waits": each.waits} for each in self.workloads],
+            "unschedulablePods": list(map(asdict, self.unschedulable_pods)),
             "gpus": self._gpus(),
             "hidden": self._hidden,
             "trouble": trouble if time.monotonic() < when + TROUBLE_SECONDS else None,
         }
+
+    def _put_pod(self, pod: Json) -> None:
+        uid = pod["metadata"]["uid"]
+        self._pods[uid], self._unschedulable[uid] = _pod(pod), _waiting_pod(pod)
+
+    def _remove_pod(self, pod: Json) -> None:
+        for store in self._pods, self._unschedulable:
+            store.pop(pod["metadata"]["uid"], None)
 
     def _failed(self, error: ApiError) -> None:
         self._trouble = time.monotonic(), printable(str(error))
@@ -174,6 +194,10 @@ def _pod(pod: Json) -> _Pod | None:
             "memoryBytes": int(annotations[BYTES_ANNOTATION]),
         }
     return _Pod(node, total_of(pod, "requests"), annotations.get(DEVICE_ANNOTATION), share)
+
+
+def _waiting_pod(pod: Json) -> Summary | None:
+    return summarize_pod(pod) if is_unschedulable(pod) else None
 
 
 def _queue(queue: Json) -> Json:

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from malleo.api.elasticjob import Spec
 from malleo.api.jobstatus import JobStatus
 from malleo.api.model import printable
-from malleo.api.objects import Json
+from malleo.api.objects import GROUP_ANNOTATION, GROUP_LABEL, Json
+from malleo.inspection.pods import is_unschedulable
 from malleo.inspection.workloads import Summary, condition
 
 _NO_ROOM = ("InsufficientResources", "ReservedForOther", "NeverFits")
@@ -18,6 +19,7 @@ _ADVICE = {
     "WaitingForRoom": "nothing is needed: the room is on its way",
     "WaitingForNodes": "it starts once the autoscaler has added nodes",
     "QuotaExceeded": "it starts once other work under that bound ends, or the bound is raised",
+    "OwnerUnreadable": "ask an administrator to let the operator get that kind",
     "NotFound": "it asks for room once that object exists",
     "InvalidTemplate": "if the cause is in the template, create it again: that cannot be edited",
 }
@@ -42,12 +44,18 @@ def explain(own: Summary, obj: Json, everyone: Sequence[Summary]) -> Answer:
     seen = obj.get("status", {}).get("observedGeneration")
     if seen is not None and seen < obj["metadata"]["generation"]:
         details.append("no operator has looked at its latest edit yet")
-    if own.waits:
+    if own.kind == "Pod":
+        details += _of_pod(own, obj)
+        changes += _to_place(own, everyone) if is_unschedulable(obj) else ()
+    elif own.waits:
         changes += _to_start(own, obj, everyone)
     elif own.kind == "ElasticJob" and not own.has_ended:
         spec, status = Spec.model_validate(obj["spec"]), JobStatus.read(obj)
         details += _history(obj, status)
         changes += _to_grow(own, spec, status) if own.phase == "Running" else ()
+    elif own.shrinkable and own.phase == "Running":
+        gap = obj["spec"].get("rescaleGapSeconds")
+        changes.append(f"its pending members start when there is room, from {gap} s after a shrink")
     ahead = [other for other in everyone if own.waits and _is_ahead(other, own)]
     ahead.sort(key=lambda each: each.place)
     return Answer(own, list(map(printable, details)), ahead, changes)
@@ -65,17 +73,45 @@ def _to_start(own: Summary, obj: Json, everyone: Sequence[Summary]) -> Iterator[
     if size := max((n for n in spec.get("allowedReplicas", [fitting]) if n <= fitting), default=0):
         field = "minReplicas" if own.kind == "ElasticJob" else "minMember"
         yield f"it would start now with {field} {size}"
-    if advice := _ADVICE.get(own.reason):
+    is_owners = own.kind == "PodGroup" and own.reason == "Suspended"
+    if (
+        advice := "it asks for room once that owner is resumed"
+        if is_owners
+        else _ADVICE.get(own.reason)
+    ):
         yield advice
     if own.reason == "ReservedForOther" and "expectedRuntimeSeconds" not in spec:
         yield "with expectedRuntimeSeconds, it may use held room that it will have left in time"
     if own.reason == "InsufficientResources":
-        above = [w for w in everyone if w.priority > own.priority and w.size > w.minimum]
-        if donor := min((w for w in above if w.kind == "ElasticJob"), key=_priority, default=None):
-            yield f"at priority {donor.priority} it could shrink {donor.namespace}/{donor.name}"
+        yield from _with_more_priority(own, everyone)
         yield "it starts once enough other work has ended"
     if own.reason in _NO_ROOM and spec.get("provision") == "None":
         yield "with provision: Min, a node autoscaler would be asked for nodes"
+
+
+def _of_pod(own: Summary, pod: Json) -> Iterator[str]:
+    said = condition(pod, "PodScheduled").get("message", "")
+    if is_unschedulable(pod) and own.reason != "Unschedulable":
+        yield f"kube-scheduler says: {said}"
+    meta = pod["metadata"]
+    group = meta.get("labels", {}).get(GROUP_LABEL) or meta.get("annotations", {}).get(
+        GROUP_ANNOTATION
+    )
+    if group:
+        yield f"it is a member of mpg/{group}"
+
+
+def _to_place(own: Summary, everyone: Sequence[Summary]) -> Iterator[str]:
+    if own.reason == "WaitingForRoom":
+        yield _ADVICE[own.reason]
+    elif own.reason in ("Unschedulable", "InsufficientResources"):
+        yield from _with_more_priority(own, everyone)
+
+
+def _with_more_priority(own: Summary, everyone: Sequence[Summary]) -> Iterator[str]:
+    above = (w for w in everyone if w.priority > own.priority and w.size > w.minimum)
+    if donor := min((w for w in above if w.shrinkable), key=_priority, default=None):
+        yield f"at priority {donor.priority} it could shrink {donor.namespace}/{donor.name}"
 
 
 def _priority(workload: Summary) -> int:

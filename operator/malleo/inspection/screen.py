@@ -40,7 +40,7 @@ def draw(overview: Overview, width: int, height: int | None) -> RenderableType:
         ),
         (
             ["WAITING", "NEEDS", "PRIO", "AGE", "WHY"],
-            [[name(each), *_waiting(each)] for each in waiting],
+            [[name(each), *_waiting(each)] for each in (*waiting, *overview.unschedulable_pods)],
         ),
         (["GPU", *["MODEL"] * wide, "TIME", "", "SHARES"], [_gpu(g, wide) for g in facts["gpus"]]),
     ]

@@ -7,7 +7,7 @@ from malleo.api.model import SET_ASIDE, printable
 from malleo.api.objects import Json
 from malleo.kube.resources import Resource
 
-SHORT_NAMES = {"ElasticJob": "ej", "PodGroup": "mpg", "SharePod": "shp"}
+SHORT_NAMES = {"ElasticJob": "ej", "PodGroup": "mpg", "SharePod": "shp", "Pod": "pod"}
 
 UNSEEN = "no operator has looked at it yet"
 
@@ -29,6 +29,8 @@ class Summary:
     message: str
     reserved: bool
     rank: list[float] | None
+    shrinkable: bool = False
+    """Whether its size can change while it runs."""
 
     @property
     def title(self) -> str:
@@ -80,4 +82,5 @@ def summarize(resource: Resource, obj: Json) -> Summary:
         message=printable(shown.get("message", UNSEEN)),
         reserved=standing.get("reserved", False),
         rank=standing.get("rank"),
+        shrinkable=spec.get("shrinkable", "maxReplicas" in spec),
     )

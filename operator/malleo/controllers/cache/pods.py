@@ -3,6 +3,7 @@
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from malleo.api.gpu import DEVICE_ANNOTATION
@@ -28,6 +29,7 @@ from malleo.scheduling.state.ledger import Ledger
 WHOLE_NODE = {"pods": 10**6}
 """What a pod is taken to request if its requests cannot be read."""
 MOST_DELETED = 1000
+UNSCHEDULABLE_PODS = ""
 
 
 class Placeholder(NamedTuple):
@@ -60,6 +62,8 @@ class PodCache:
         """Every pod's name and the kind of its owner, if the owner is Malleo's. See `name_key`."""
         self.placeholders = Index[tuple[str, str | None], Placeholder](subscriptions)
         """By namespace and owner's UID, and also by namespace and None."""
+        self.unschedulable = Index[str, PodView](subscriptions)
+        """The ordinary pods that kube-scheduler cannot place, all under UNSCHEDULABLE_PODS."""
         self.holders = Index[str, Holder](subscriptions)
         """By node."""
         self.terminating = TerminatingPods(subscriptions, options.disruption.reclaim_grace_seconds)
@@ -93,6 +97,7 @@ class PodCache:
             self.deleted[uid] = view
             if len(self.deleted) > MOST_DELETED:
                 self.deleted.popitem(last=False)
+        self.unschedulable.remove(uid)
         for index in self.views, self.names, self.holders, self.placeholders, self.terminating.slow:
             index.remove(uid)
 
@@ -118,6 +123,12 @@ class PodCache:
             self.views.remove(uid)
         self.names.put(uid, (name, owner.get("kind") if keys else None), name_key(namespace, name))
         self._count(pod, view, synced)
+        if not keys and self._options.yields_to_pods and pod_view.lacks_room(pod):
+            view = pod_view.parse(pod, self.unschedulable.get(uid))
+            view = replace(view, manifest=pod_view.scheduling_fields(pod))
+            self.unschedulable.put(uid, view, UNSCHEDULABLE_PODS)
+        else:
+            self.unschedulable.remove(uid)
         if holder := holder_pods.parse(pod, self._options.namespace):
             self.holders.put(uid, holder, holder.node)
 

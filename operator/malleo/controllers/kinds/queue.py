@@ -51,7 +51,8 @@ class QueueStatuses(Reconciler):
         self._is_due = False
         self._rest(PAUSE_SECONDS)
         ledger, index = self._deps.ledger, self._deps.cache.queues
-        counts = Counter((w.spec.queue, bool(w.size)) for w in ledger.workloads.values())
+        own = (each for each in ledger.workloads.values() if not each.spec.external)
+        counts = Counter((each.spec.queue, bool(each.size)) for each in own)
         guaranteed: Counter[str] = Counter()
         for queue in ledger.cluster.queues.defined.values():
             guaranteed.update(queue.guarantee)

@@ -197,6 +197,15 @@ def was_sent_to_node(pod: Json) -> bool:
     return bool(pod["spec"].get("nodeName")) or (pinned and not asks_for_malleo(pod))
 
 
+def lacks_room(pod: Json) -> bool:
+    """Whether kube-scheduler has found no node for the pod, and is not preempting for it."""
+    if not pod_status.is_unschedulable(pod) or "deletionTimestamp" in pod["metadata"]:
+        return False
+    is_ordinary = pod["spec"].get("schedulerName") == "default-scheduler"
+    is_waiting = not (pod["status"].get("nominatedNodeName") or pod_status.has_ended(pod))
+    return is_ordinary and is_waiting and objects.malleo_owner(pod) is None
+
+
 def is_placeholder(pod: Json) -> bool:
     """A placeholder that somebody has bound takes capacity, and counts as an ordinary pod."""
     labelled = objects.PLACEHOLDER_LABEL in pod["metadata"].get("labels", ())
