@@ -38,6 +38,8 @@ def api_server(port: int, simulated: bool) -> list[str]:
         f"--advertise-address={addresses.ROUTER}",
         f"--service-cluster-ip-range={addresses.SERVICES}",
         "--authorization-mode=Node,RBAC",
+        # With Debian's etcd, this feature fails every watch that names no resourceVersion.
+        "--feature-gates=WatchList=false",
         "--client-ca-file=pki/ca.crt",
         "--tls-cert-file=pki/apiserver.crt",
         "--tls-private-key-file=pki/apiserver.key",
