@@ -120,7 +120,7 @@ bench-rescale-charm: $(installed)
 	@$(in_cluster) $(bin)/python -m benchmarks.rescale jacobi
 
 bench: $(installed)
-	@$(bin)/python -m benchmarks.cluster race urgent group start idle
+	@$(bin)/python -m benchmarks.cluster race jobs urgent group start idle
 
 bench-takeover bench-churn: bench-%: $(installed)
 	@$(bin)/python -m benchmarks.cluster $*

@@ -4,12 +4,13 @@ import argparse
 import asyncio
 import sys
 
-from benchmarks.cluster import churn, footprint, group, race, takeover, urgent
+from benchmarks.cluster import churn, footprint, group, jobs, race, takeover, urgent
 from benchmarks.cluster.rig import rig
 from benchmarks.verdicts import Verdicts
 
 PARTS = {
     "race": race.run,
+    "jobs": jobs.run,
     "urgent": urgent.run,
     "group": group.run,
     "start": footprint.start,

@@ -10,12 +10,13 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from itertools import count
 from statistics import median
+from typing import Any
 
 from benchmarks.cluster.rig import Rig, cpu_seconds, for_each, spread, timed
 from benchmarks.verdicts import Verdicts
 from malleo.api.objects import Json
 from malleo.kube.client import ApiError
-from malleo.kube.resources import ELASTIC_JOBS, PODS, SERVICES
+from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, PODS, SERVICES
 from malleo.kube.watch import Watch
 from tests.api_server import eventually
 from tests.controllers.stage import JOBS, Stage, container, role
@@ -40,10 +41,10 @@ async def bare_pods(stage: Stage, number: int, size: int) -> None:
     await asyncio.gather(*(stage.create(pod(index)) for index in range(size)))
 
 
-async def indexed_job(stage: Stage, number: int, size: int) -> None:
+async def indexed_job(stage: Stage, number: int, size: int, **pod: Any) -> None:
     spec = {"completions": size, "parallelism": size, "completionMode": "Indexed"}
     job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": f"g{number}"}}
-    await stage.create({**job, "spec": spec | template(number, restartPolicy="Never")})
+    await stage.create({**job, "spec": spec | template(number, restartPolicy="Never", **pod)})
 
 
 async def elastic_job(stage: Stage, number: int, size: int) -> None:
@@ -87,7 +88,7 @@ async def track(rig: Rig) -> AsyncIterator[tuple[Stage, Tally]]:
     task.cancel()
 
     async def emptied() -> bool:
-        for resource in (JOBS, ELASTIC_JOBS, PODS, SERVICES):
+        for resource in (JOBS, ELASTIC_JOBS, PODS, POD_GROUPS, SERVICES):
             options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
             with suppress(ApiError):  # On a busy machine, so many deletions outlast the request.
                 await rig.kube.request("DELETE", resource.path(stage.name), options)

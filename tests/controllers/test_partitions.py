@@ -11,6 +11,7 @@ from malleo.api.objects import API_VERSION
 from malleo.kube.resources import ELASTIC_JOBS, LEASES, NAMESPACES, POD_GROUPS, QUEUES, SHARE_PODS
 from malleo.scheduling.partitions.ownership import home_of
 from tests.api_server import eventually
+from tests.controllers.groups.workloads import Tenant, template
 from tests.controllers.process import Operator
 from tests.controllers.stage import LINGERING, role
 
@@ -89,6 +90,19 @@ async def test_an_urgent_job_shrinks_one_in_another_partition(stage, names):
     assert shrink["beneficiary"] == f"{stage.name}/{urgent}"
     await stage.delete(ELASTIC_JOBS, urgent)
     await stage.until_running(low, 12)
+
+
+async def test_a_made_group_shrinks_for_each_partitions_work_and_for_ordinary_pods(stage, names):
+    tenant = Tenant(stage.kube, stage.name)
+    pods = template(min_members=2, shrinkable=True, rescale_gap_seconds=0)
+    await tenant.add_replicated("Deployment", "web", 12, pods)
+    await tenant.until_pods(12)
+    for taken, name in enumerate(names, 1):
+        await tenant.occupy(name, 2, priorityClassName="high")
+        await tenant.until_pods(12 - 2 * taken, 2 * taken)
+    await tenant.add_pod("notebook", template("notebook", spec={"schedulerName": None}))
+    await tenant.until_pods(1, app="notebook")
+    await tenant.until_pods(5, 7)
 
 
 async def test_an_urgent_job_evicts_one_in_another_partition(stage, names):

@@ -31,7 +31,7 @@ class Rule(Model):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     api_version: Annotated[str, Field(pattern=r"^([a-z0-9][-.a-z0-9]*/)?[a-z0-9]+$")]
-    kind: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9]*$")]
+    kind: Annotated[str, Field(pattern=r"^[A-Z][A-Za-z0-9]*$")]
     resource: ObjectName
     automatic: bool = False
     """Whether the kind's pods form groups even without an annotation."""

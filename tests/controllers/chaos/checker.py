@@ -19,7 +19,9 @@ def is_live(pod):
 
 def gang_of(pod):
     labels = pod["metadata"].get("labels", {})
-    return labels.get("malleo.dev/job-name") or labels.get("malleo.dev/pod-group")
+    return (
+        labels.get("malleo.dev/job-name") or labels.get("malleo.dev/pod-group") or labels.get("app")
+    )
 
 
 def is_foreign(pod):

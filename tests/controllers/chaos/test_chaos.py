@@ -85,6 +85,12 @@ async def test_a_storm_leaves_nothing_overbooked_partial_stuck_or_over(
     )
     users = Users(stage, checker, random.Random(SEED))
 
+    logs = []
+
+    def logged():
+        logs.extend(each.new_log() for each in operators)
+        return "".join(logs)
+
     async def keep_up():
         faults.revive()
         for name in NODES:
@@ -104,6 +110,7 @@ async def test_a_storm_leaves_nothing_overbooked_partial_stuck_or_over(
             ):
                 async with in_background(again_and_again(0.7, users.submit)):
                     await faults.storm(KILLS)
+                    await eventually(lambda: ": Shrinking: " in logged(), "shrink of a group", 120)
                 await eventually(lambda: not users.open, lambda: f"end of {users.open}", 180)
                 stage.patience = 180  # the garbage collector backs off after the restarts
                 await stage.until_empty(ELASTIC_JOBS, POD_GROUPS, SHARE_PODS, PODS, SERVICES)
@@ -112,12 +119,12 @@ async def test_a_storm_leaves_nothing_overbooked_partial_stuck_or_over(
                 each.stop(signal.SIGKILL)
     print(
         f"\n{users.finished} workloads; {checker.placements} pods; {len(proxy.forced)} by force; "
+        f"{logged().count(': Shrinking: ')} shrinks of groups; "
         f"faults {dict(faults.seen)}; spoiled {dict(proxy.injected)}"
     )
     assert not checker.violations, str(checker.violations)
     assert users.finished > KILLS and len(faults.seen) == 11
-    assert "cannot handle" not in (logs := "".join(each.new_log() for each in operators)), logs
-    assert "in _reconcile" not in logs, logs
+    assert "cannot handle" not in logged() and "in _reconcile" not in logged(), logged()
 
 
 @pytest.mark.parametrize("violation", SABOTAGE)

@@ -1,4 +1,4 @@
-"""Submits random work of all three kinds, and plays its programs and its pods' makers."""
+"""Submits random work of all kinds, and plays its programs and its pods' makers."""
 
 import time
 from contextlib import suppress
@@ -6,16 +6,20 @@ from dataclasses import dataclass
 from itertools import count
 
 from malleo.kube.client import ApiError
-from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, PODS, SHARE_PODS
+from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, PODS, SHARE_PODS, Resource
 from tests.controllers.chaos.checker import gang_of
+from tests.controllers.groups.workloads import Tenant, template
 
 MOST_AT_ONCE = 8
+REPLICA_SETS = Resource("apps/v1", "replicasets")
+KINDS = ELASTIC_JOBS, ELASTIC_JOBS, POD_GROUPS, REPLICA_SETS, SHARE_PODS
 
 
 @dataclass
 class Work:
     kind: object
     least: int
+    most: int
     seconds_left: float
     """It counts down only while the gang is whole."""
     status: object = None
@@ -31,25 +35,32 @@ class Users:
         if len(self.open) >= MOST_AT_ONCE:
             return
         pick, name = self._random.choice, f"w{next(self._numbers)}"
-        kind, least = pick([ELASTIC_JOBS, ELASTIC_JOBS, POD_GROUPS, SHARE_PODS]), pick([1, 2, 3, 5])
+        kind, least = pick(KINDS), pick([1, 2, 3, 5])
         terms = {
             "priorityClassName": pick(["low", "high"]),
             "preemptible": pick([False, False, True]),
         }
         least = 1 if kind is SHARE_PODS else least
+        most = least + pick([0, 2, 6])
         try:
-            await self._create(name, kind, least, terms)
+            await self._create(name, kind, least, most, terms)
         finally:  # not sooner, or it could be taken for gone; and a create that fails may have held
-            self.open[name] = Work(kind, least, self._random.uniform(1, 8))
+            self.open[name] = Work(kind, least, most, self._random.uniform(1, 8))
             self._checker.minimums[name] = least
 
-    async def _create(self, name, kind, least, terms):
+    async def _create(self, name, kind, least, most, terms):
         stage, pick = self._stage, self._random.choice
         if kind is ELASTIC_JOBS:
             bounds = {"rescaleGapSeconds": pick([0, 2]), "startTimeoutSeconds": 20}
-            await stage.submit(name, least, least + pick([0, 2, 6]), **terms, **bounds)
+            await stage.submit(name, least, most, **terms, **bounds)
         elif kind is POD_GROUPS:
-            await stage.gang(name, 0, {}, **terms, minMember=least)
+            elastic = {"shrinkable": most > least, "rescaleGapSeconds": pick([0, 2])}
+            await stage.gang(name, 0, {}, **terms, **elastic, minMember=least)
+        elif kind is REPLICA_SETS:
+            own = {"preemptible": terms["preemptible"], "rescale_gap_seconds": pick([0, 2])}
+            spec = {"priorityClassName": terms["priorityClassName"]}
+            pods = template(name, spec=spec, min_members=least, shrinkable=True, **own)
+            await Tenant(stage.kube, stage.name).add_replicated("ReplicaSet", name, most, pods)
         else:
             await stage.share(name, pick([0.3, 0.5, 0.7]), terms)
 
@@ -68,18 +79,19 @@ class Users:
         work.seconds_left -= passed * (len(running) >= work.least)
         if work.seconds_left <= 0:
             self._checker.minimums.pop(name, None)
-            for pod in running:
+            for pod in running if work.kind is not REPLICA_SETS else ():
                 await stage.exit(pod["metadata"]["name"], 0)
         if not (found := await stage.kube.get(work.kind, stage.name, name)):
             work.seconds_left = 0
         # A bare pod that comes after the others have succeeded would be the first of a new gang.
         ending = work.kind is POD_GROUPS and work.seconds_left <= 0
-        for _ in range(work.least - len(present) if work.kind is POD_GROUPS and not ending else 0):
+        for _ in range(work.most - len(present) if work.kind is POD_GROUPS and not ending else 0):
             await stage.member(f"{name}-{next(self._numbers)}", name, {"schedulerName": "malleo"})
         phase = found and found.get("status", {}).get("phase")
         assert phase != "Failed", found["status"]
         work.status = found and found.get("status")
-        if not found or phase == "Succeeded" or (ending and not running):
+        is_over = work.kind is REPLICA_SETS and work.seconds_left <= 0
+        if not found or phase == "Succeeded" or (ending and not running) or is_over:
             self._checker.minimums.pop(name, None)
             for pod in pods if work.kind is POD_GROUPS else ():
                 await stage.delete(PODS, pod["metadata"]["name"], gracePeriodSeconds=0)
