@@ -9,7 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from malleo.api import expressions, owners
+from malleo.api.owners import Rules
 from malleo.api.reference import reference
+from malleo.controllers.translate.owners import group_spec
 from malleo.sandbox import conda, debian
 from malleo.sandbox.process import quiet
 from tests.conftest import ROOT
@@ -29,13 +32,13 @@ def shipped_manifests():
         yield pytest.param(path.read_text(), id=str(path.relative_to(ROOT)))
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
         for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
-            if "apiVersion" in block:
+            if "apiVersion" in block and not block.startswith("ownerRules"):
                 yield pytest.param(block, id=page.name)
 
 
 @pytest.mark.parametrize("text", list(shipped_manifests()))
 async def test_a_manifest_passes_a_strict_dry_run(control_plane, ns, text):
-    if "kubeflow.org" in text:
+    if "kind: MPIJob" in text:
         text = run(MALLEO, "convert", text=text)
     elif "kubeshare" in text:
         text = run(MALLEO, "convert", "--gpu-runtime-class=", text=text)
@@ -50,12 +53,35 @@ async def test_a_manifest_passes_a_strict_dry_run(control_plane, ns, text):
         if holder and "template" in holder
         for role in [{"template": holder["template"]}]
     ]
+    objects = [served for each in documents for served in as_served(each)]
+    text = text if objects == documents else yaml.safe_dump_all(objects)
     command = "kubectl", "create", "--dry-run=server", "--validate=strict", "-n", ns.name, "-f-"
     run(
         *command,
         text=f"{text}\n---\n{yaml.safe_dump_all(templates)}",
         env=control_plane.environment(),
     )
+
+
+def as_served(manifest):
+    """This cluster lacks other projects' CRDs, so their pod templates stand for their objects."""
+    rule = Rules().find(manifest["apiVersion"], manifest["kind"])
+    if rule is None or "." not in rule.api_version:
+        return [manifest]
+    assert group_spec(rule, manifest, {}, {}, ())[1], "no pod of it asks for Malleo"
+    roles = expressions.evaluate(rule, "roles", list, owner=manifest, group={})
+    kind = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"generateName": "t-"}}
+    return [{**kind, "template": {"spec": role["template"]["spec"]}} for role in roles]
+
+
+def test_the_manuals_owner_rule_gives_the_group_that_it_describes():
+    (block,) = re.findall(
+        r"```yaml\nownerRules:(.*?)```", (ROOT / "docs/owners.md").read_text(), re.S
+    )
+    (rule,) = owners.parse(block.encode())
+    owner = {"spec": {"solvers": 3, "template": {"spec": {"schedulerName": "malleo"}}}}
+    spec, _ = group_spec(rule, owner, {}, {}, ())
+    assert spec.min_member == 4 and [role.name for role in spec.roles] == ["coordinator"]
 
 
 def test_the_chart_passes_a_strict_dry_run_and_its_schema_refuses_nonsense(control_plane):
