@@ -68,7 +68,7 @@ def as_served(manifest):
     rule = Rules().find(manifest["apiVersion"], manifest["kind"])
     if rule is None or "." not in rule.api_version:
         return [manifest]
-    assert group_spec(rule, manifest, {}, {}, ())[1], "no pod of it asks for Malleo"
+    assert group_spec(rule, manifest, {}, {}, ()).by_templates, "no pod of it asks for Malleo"
     roles = expressions.evaluate(rule, "roles", list, owner=manifest, group={})
     kind = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"generateName": "t-"}}
     return [{**kind, "template": {"spec": role["template"]["spec"]}} for role in roles]
@@ -80,7 +80,7 @@ def test_the_manuals_owner_rule_gives_the_group_that_it_describes():
     )
     (rule,) = owners.parse(block.encode())
     owner = {"spec": {"solvers": 3, "template": {"spec": {"schedulerName": "malleo"}}}}
-    spec, _ = group_spec(rule, owner, {}, {}, ())
+    spec = group_spec(rule, owner, {}, {}, ()).spec
     assert spec.min_member == 4 and [role.name for role in spec.roles] == ["coordinator"]
 
 

@@ -29,8 +29,11 @@ def evaluate(rule: Rule, field: str, expected: type, **variables: Json) -> Any:
     """The value of one of the rule's expressions, or None if the rule lacks that one."""
     if (source := getattr(rule, field)) is None:
         return None
-    result = _compile(source).eval(data=variables)
-    value = result.plain_value()
+    try:
+        result = _compile(source).eval(data=variables)
+        value = result.plain_value()
+    except RuntimeError as error:  # such as for more than 10,000 steps of a loop
+        raise _bad(rule, field, str(error)) from None
     if result.type().name() == "ERROR":
         raise _bad(rule, field, str(value))
     if type(value) is not expected:
@@ -55,6 +58,10 @@ def _environment() -> "cel.Env":
     def annotated(obj: Json) -> bool:
         return asks_for_group((obj.get("metadata") or {}).get("annotations") or {})
 
+    def count_indexes(text: str) -> int:
+        ranges = (each.split("-") for each in text.split(",") if each)
+        return sum(int(ends[-1]) - int(ends[0]) + 1 for ends in ranges)
+
     number, anything = cel.Type.INT, cel.Type.DYN
     functions = [
         cel.FunctionDecl(name, [cel.Overload(name, result, parameters, impl=function)])
@@ -62,6 +69,7 @@ def _environment() -> "cel.Env":
             ("min", number, [number, number], min),
             ("max", number, [number, number], max),
             ("sum", number, [cel.Type.List(anything)], sum),
+            ("countIndexes", number, [cel.Type.STRING], count_indexes),
             ("annotated", cel.Type.BOOL, [cel.Type.Map(cel.Type.STRING, anything)], annotated),
         )
     ]

@@ -65,6 +65,11 @@ def spec_from(settings: Mapping[str, str]) -> GroupSpec:
     return GroupSpec.model_validate(fields)
 
 
+def without_minimum(settings: Mapping[str, str]) -> GroupSpec:
+    """The spec for pods that each run, or stop, regardless of the others."""
+    return spec_from(settings).model_copy(update={"shrinkable": False, "min_resources": None})
+
+
 def _boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ValueError("it must be true or false")

@@ -12,6 +12,7 @@ from malleo.api.placing import LabelKey
 
 MAX_FILE_BYTES = 2**20
 EXPRESSIONS = (
+    "when",
     "group_by",
     "roles",
     "minimum",
@@ -42,7 +43,10 @@ class Rule(Model):
     named_by: tuple[str, ...] = ()
     """For a group object that pods name and are not owned by: the path to that name in a pod."""
     index_label: LabelKey | None = None
+    replaces_all: bool = False
+    """Whether the owner replaces even the pods that have succeeded."""
 
+    when: str | None = None
     group_by: str | None = None
     roles: str | None = None
     """A kind without roles has no groups, and is only passed on the way to its own owner."""

@@ -8,18 +8,18 @@
     [{"template": owner.spec.template,
       "size": min(owner.spec.parallelism, owner.spec.?completions.orValue(owner.spec.parallelism))}]
   completions: owner.spec.?completions.orValue(owner.spec.parallelism)
-  # A Job with no completions creates no pod after the first success. failedIndexes is like "1,3-5".
+  # A Job with no completions creates no pod after the first success.
   completed: |
     cel.bind(succeeded, owner.?status.?succeeded.orValue(0)
         + size(owner.?status.?uncountedTerminatedPods.?succeeded.orValue([])),
       !has(owner.spec.completions) ? (succeeded > 0 ? owner.spec.parallelism : 0) :
-      succeeded + sum(owner.?status.?failedIndexes.orValue("").split(",").filter(r, r != "")
-        .map(r, r.split("-")).map(ends, int(ends[size(ends) - 1]) - int(ends[0]) + 1)))
+      succeeded + countIndexes(owner.?status.?failedIndexes.orValue("")))
   suspended: owner.spec.?suspend.orValue(false)
 
 - apiVersion: apps/v1
   kind: ReplicaSet
   resource: replicasets
+  replacesAll: true
   roles: '[{"template": owner.spec.template, "size": owner.spec.replicas}]'
 
 - apiVersion: apps/v1
@@ -30,6 +30,7 @@
 - apiVersion: apps/v1
   kind: StatefulSet
   resource: statefulsets
+  replacesAll: true
   indexLabel: apps.kubernetes.io/pod-index
   roles: '[{"template": owner.spec.template, "size": owner.spec.replicas}]'
   obstacle: |
@@ -41,6 +42,7 @@
   kind: Pod
   resource: pods
   labels: {spark-role: driver}
+  replacesAll: true
   roles: |
     [{"name": "executor"}] + (!annotated(owner) ? [] :
       [{"name": "driver", "template": owner, "size": 1, "labels": {"spark-role": "driver"},
@@ -68,6 +70,10 @@
   automatic: true
   through: [Job]
   indexLabel: batch.kubernetes.io/job-completion-index
+  # Under exclusive placement, a Job's other pods are refused until its first one has a node.
+  when: |
+    !([owner] + owner.spec.replicatedJobs.map(job, job.template)).exists(each,
+      "alpha.jobset.sigs.k8s.io/exclusive-topology" in each.?metadata.?annotations.orValue({}))
   groupBy: |
     cel.bind(name, pod.metadata.labels[?"jobset.sigs.k8s.io/replicatedjob-name"].orValue(""),
       {"attempt": pod.metadata.labels[?"jobset.sigs.k8s.io/restart-attempt"].orValue("0"),
@@ -103,6 +109,7 @@
 - apiVersion: ray.io/v1
   kind: RayCluster
   resource: rayclusters
+  replacesAll: true
   automatic: true
   roles: |
     [{"name": "head", "template": owner.spec.headGroupSpec.template, "size": 1,

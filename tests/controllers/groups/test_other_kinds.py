@@ -2,10 +2,12 @@
 
 import pytest
 
-from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS
+from malleo.kube.resources import ELASTIC_JOBS, POD_GROUPS, PODS
 from tests.api_server import eventually
+from tests.controllers.chaos.proxy import proxied
 from tests.controllers.groups import others
 from tests.controllers.groups.workloads import name_of, template
+from tests.controllers.process import Operator
 
 ELASTIC = {"shrinkable": "true", "rescale_gap_seconds": 0}
 BY_ANOTHER = {"schedulerName": "default-scheduler"}
@@ -169,3 +171,53 @@ async def test_it_answers_to_the_scheduler_name_that_kuberay_forces(tenant, oper
     await tenant.until_pods(0, 4, told="needs 4 pods, 3 fit")
     await tenant.delete(ELASTIC_JOBS, "other")
     await tenant.until_pods(4)
+
+
+async def test_a_gated_pod_finds_a_group_that_came_while_it_was_gated(tenant):
+    gate = {"schedulingGates": [{"name": "example.com/later"}]}
+    for name, spec in ("gated", gate), ("free", {}):
+        await tenant.add_pod(name, template(labels={others.COSCHEDULING_LABEL: "late"}, spec=spec))
+    await tenant.until_event("free", "NotFound")
+    await others.make_coscheduling_group(tenant, "late", minMember=2)
+    await tenant.change(PODS, "gated", schedulingGates=None)
+    await tenant.until_pods(2)
+
+
+async def test_a_jobset_with_exclusive_placement_is_left_to_gangs_of_one(tenant):
+    """Its webhook would refuse the other pods until the first has a node."""
+    entry = others.replicated_job("work", template(), parallelism=5)
+    exclusive = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
+    entry["template"]["metadata"] = {"annotations": exclusive}
+    await others.make_jobset(tenant, "work", entry)
+    await tenant.until_pods(4, 1)
+    assert not await tenant.list(POD_GROUPS)
+
+
+async def test_ray_workers_that_exit_and_are_replaced_lower_no_minimum(tenant):
+    group = others.worker_group("core", template(**ELASTIC), 2, minReplicas=2)
+    work = await others.make_ray_cluster(tenant, "work", template("head"), group)
+    name = await tenant.group_of(work)
+    for index in range(3):
+        await tenant.exit((await tenant.until_pods(2))[0], 0)
+        await tenant.until_group(name, phase="Scheduling", succeeded=index + 1, credited=0)
+        await others.make_ray_replica(tenant, work, "core", index)
+    await tenant.until_pods(2)
+    await tenant.submit("urgent", 2)
+    await tenant.until_waiting("urgent", "InsufficientResources")
+
+
+async def test_pods_wait_for_their_group_while_the_api_server_fails(
+    tenant, operator, operator_kubeconfig
+):
+    operator.stop()
+    async with proxied(operator_kubeconfig) as (proxy, kubeconfig):
+        proxy.failing = lambda request: "/jobs/" in request.path
+        own = Operator(kubeconfig)
+        try:
+            await own.ensure_running()
+            await others.make_jobset(tenant, "work", others.replicated_job("a", template(), 1, 5))
+            await tenant.until_pods(0, 5, told="OwnerUnreadable")
+            proxy.failing = lambda request: False
+            await tenant.until_pods(0, 5, told="needs 5 pods")
+        finally:
+            own.stop()

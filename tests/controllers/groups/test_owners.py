@@ -240,3 +240,65 @@ async def test_an_added_kind_is_served_once_its_owners_may_be_read(tenant, opera
         await tenant.kube.patch(
             CLUSTER_ROLES, None, "malleo", [{"op": "remove", "path": "/rules/0"}]
         )
+
+
+async def test_a_rolling_edit_of_the_annotations_reaches_the_group(tenant):
+    await tenant.add_node()
+    pods = template(min_members=1, shrinkable=True)
+    db = await tenant.add_replicated("StatefulSet", "db", 3, pods, podManagementPolicy="Parallel")
+    await tenant.until_pods(3)
+    await tenant.change(
+        others.STATEFUL_SETS, "db", template=template(min_members=2, shrinkable=False)
+    )
+    await tenant.group_of(db, minMember=2, shrinkable=False)
+
+
+async def test_a_rollout_that_drops_the_annotation_ends_on_a_full_cluster(tenant):
+    await tenant.add_node()
+    web = await tenant.add_replicated("Deployment", "web", 4, template(min_members="all"))
+    old = await tenant.until_pods(4)
+    await tenant.change(DEPLOYMENTS, "web", template={"metadata": {"annotations": None}})
+
+    async def rolled_out():
+        return set(await tenant.until_pods(4)).isdisjoint(old)
+
+    await eventually(rolled_out, "rollout")
+    await tenant.group_of(web, minMember=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])
+async def test_adopted_pods_move_to_their_new_owners_group(tenant, operator, kind, restarts):
+    await tenant.add_node()
+    terms = {"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}
+    pods, resource = template(min_members="all"), Resource("apps/v1", f"{kind.lower()}s")
+    await tenant.add_replicated(kind, "app", 3, pods, **terms)
+    _, *kept = await tenant.until_pods(3)
+    if restarts:
+        operator.stop()
+    await tenant.delete(resource, "app", propagationPolicy="Orphan")
+    await tenant.until_empty(resource)
+    owner = await tenant.add_replicated(kind, "app", 3, pods, **terms)
+    await operator.ensure_running()
+
+    async def has_group():
+        """A replacement that comes within seconds of the last reading joins the old group."""
+        (newest,) = set(await tenant.until_pods(3)) - set(kept)
+        if not (groups := await tenant.groups_of(owner)):
+            await tenant.delete(PODS, newest)
+        return groups
+
+    (group,) = await eventually(has_group, "new group")
+    await tenant.until_group(name_of(group), phase="Running", running=3)
+    assert set(kept) < set(await tenant.until_pods(3))
+
+
+async def test_a_deleted_group_comes_back_after_a_restart(tenant, operator):
+    await tenant.add_node()
+    web = await tenant.add_replicated("Deployment", "web", 2, template(min_members="all"))
+    await tenant.until_pods(2)
+    operator.stop()
+    await tenant.delete(POD_GROUPS, group := await tenant.group_of(web))
+    await operator.ensure_running()
+    await tenant.until_group(group, phase="Running", running=2)

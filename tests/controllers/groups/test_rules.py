@@ -85,6 +85,7 @@ def test_a_bad_file_stops_the_operator_with_one_line(tmp_path, text, cause):
             4,
             3,
         ),
+        ({"parallelism": 4, "completions": 10**5}, {"failedIndexes": "1," * 99_000 + "2"}, 4, 999),
         ({"parallelism": 4}, {"succeeded": 1}, 4, 0),
     ],
 )
@@ -98,12 +99,19 @@ def test_what_a_job_still_has_to_run(spec, status, size, left):
     [
         ({}, 'fails in roles: .*"headGroupSpec"'),
         ({"workerGroupSpecs": [{"groupName": "a", "minReplicas": "2"}]}, "fails in roles"),
+        ({"workerGroupSpecs": [{"suspend": True}] * 11_000}, "budget exceeded"),
         ({"workerGroupSpecs": [{"groupName": "a", "minReplicas": 10**6}]}, "the limit is 10000"),
     ],
 )
 def test_an_owner_that_its_rule_cannot_read_is_named_with_the_cause(spec, cause):
     if groups := spec.get("workerGroupSpecs"):
-        spec = {"workerGroupSpecs": [{**groups[0], "template": template()}]}
+        spec = {"workerGroupSpecs": [{**each, "template": template()} for each in groups]}
         spec["headGroupSpec"] = {"template": template()}
     with pytest.raises(BadRule, match=cause):
         group_spec(Rules().find("ray.io/v1", "RayCluster"), {"spec": spec}, {}, {}, ())
+
+
+def test_where_a_policy_edits_the_pods_the_plain_templates_still_give_the_size():
+    owner = {"spec": {"parallelism": 4, "template": {"spec": {}}}}
+    group = group_spec(JOB, owner, {}, {"malleo.dev/min-members": "all"}, ())
+    assert (group.spec.min_member, group.by_templates) == (4, False)

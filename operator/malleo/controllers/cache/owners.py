@@ -20,10 +20,8 @@ from malleo.kube.resources import Resource
 from malleo.scheduling.model.reasons import PendingReason, Reason
 
 WORKERS = 16
-KEPT_SECONDS = 120
+KEPT_SECONDS = 60
 TRIES = 3
-MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
-"""What reading an object raises if the object's schema allows more than its rule expects."""
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
 
@@ -31,6 +29,8 @@ class Trouble(Enum):
     GONE = auto()
     NOT_INSTALLED = auto()
     UNREADABLE = auto()
+    UNREACHABLE = auto()
+    """The API server has failed, and may well answer the next time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +95,7 @@ class OwnerCache:
         began = time.time()
 
         def troubled(trouble: Trouble, message: str) -> Reading:
-            invalid = trouble is Trouble.UNREADABLE
+            invalid = trouble in (Trouble.UNREADABLE, Trouble.UNREACHABLE)
             reason = Reason.OWNER_UNREADABLE if invalid else Reason.NOT_FOUND
             return Reading(
                 began, trouble=trouble, fault=PendingReason(reason, f"{owner} {message}")
@@ -109,7 +109,8 @@ class OwnerCache:
             )
         except ApiError as error:
             if error.status != 404:
-                return troubled(Trouble.UNREADABLE, f"cannot be read: {error}")
+                trouble = Trouble.UNREACHABLE if error.transient else Trouble.UNREADABLE
+                return troubled(trouble, f"cannot be read: {error}")
             if f'"{owner.name}"' in str(error):
                 return troubled(Trouble.GONE, "does not exist")
             return troubled(Trouble.NOT_INSTALLED, "is of a kind that the cluster does not serve")
@@ -121,7 +122,7 @@ class OwnerCache:
         meta.pop("managedFields", None)
         try:
             return Reading(began, obj, progress_of(rule, obj))
-        except MALFORMED as error:
+        except Exception as error:  # An owner's schema may allow far more than its rule expects.
             return troubled(Trouble.UNREADABLE, f"cannot be read: {error}")
 
     async def _fetch(self, resource: Resource, namespace: str, name: str) -> Json:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from malleo.api.gpu import DEVICE_ANNOTATION
-from malleo.api.objects import SCHEDULER, Json, malleo_owner
+from malleo.api.objects import GROUP_LABEL, SCHEDULER, Json, malleo_owner
 from malleo.controllers.cache.binding_refusals import BindingRefusals
 from malleo.controllers.cache.indexes import Index, Subscriptions, WorkloadKey
 from malleo.controllers.cache.memberships import Memberships
@@ -113,14 +113,16 @@ class PodCache:
         view = None
         if keys := self._workloads_of(pod):
             view = pod_view.parse(pod, self.views.get(uid))
-            if keys[0].kind == PODS.kind:
-                keys = [self.memberships.key_of(pod, view, keys[0])]
+            is_followed = self.memberships.knows(uid) and not view.labels.get(GROUP_LABEL)
+            if keys[0].kind == PODS.kind or (is_followed and not owner):
+                keys = [self.memberships.key_of(pod, view)]
             else:
                 self.memberships.forget(uid)
             self.views.put(uid, view, *keys)
             self.refusals.see(pod)
         else:
             self.views.remove(uid)
+            self.memberships.forget(uid)
         self.names.put(uid, (name, owner.get("kind") if keys else None), name_key(namespace, name))
         self._count(pod, view, synced)
         if not keys and self._options.yields_to_pods and pod_view.lacks_room(pod):

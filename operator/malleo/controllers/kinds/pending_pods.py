@@ -13,11 +13,11 @@ from functools import partial
 
 from malleo.api.model import printable
 from malleo.api.objects import MAKING_ROOM, Json
-from malleo.controllers.cache.owners import MALFORMED
 from malleo.controllers.cache.pods import UNSCHEDULABLE_PODS
 from malleo.controllers.cache.references import References
 from malleo.controllers.framework.dependencies import Dependencies
 from malleo.controllers.framework.workqueue import Reconciler
+from malleo.controllers.pods.dry_run import MALFORMED
 from malleo.controllers.translate.pod_view import PodView
 from malleo.kube.resources import PODS
 from malleo.scheduling.cycle.decisions import Plan

@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 import orjson
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from malleo.api import group_annotations
 from malleo.api.expressions import evaluate
-from malleo.api.group_annotations import ALL, MIN_MEMBERS, BadAnnotation
+from malleo.api.group_annotations import ALL, MIN_MEMBERS, BadAnnotation, asks_for_group
 from malleo.api.model import MAX_PODS, Model
 from malleo.api.objects import GROUP_LABEL, NODE_ANNOTATION, SCHEDULER, Json
 from malleo.api.owners import BadRule, Rule
@@ -39,6 +40,8 @@ class OwnerState(Enum):
 @dataclass(frozen=True, slots=True)
 class Progress:
     state: OwnerState
+    has_groups: bool
+    """Whether the rule applies to this owner. If not, the owner is only a step on the way up."""
     size: int | None = None
     """How many pods the owner runs at once. Only an owner with `completions` has a size here."""
     completions: int = 0
@@ -49,6 +52,15 @@ class Progress:
     @property
     def has_ended(self) -> bool:
         return self.state in (OwnerState.SUCCEEDED, OwnerState.FAILED)
+
+
+class Group(NamedTuple):
+    spec: GroupSpec
+    size: int | None
+    """How many members the owner runs at once, if that is known."""
+    by_templates: bool
+    """Whether the owner's templates ask for the group. Otherwise only its pods do, as when an
+    admission policy edits them."""
 
 
 class OwnerRole(Model):
@@ -76,12 +88,16 @@ def progress_of(rule: Rule, owner: Json) -> Progress:
         state = OwnerState.FAILED if met & _FAILURE else OwnerState.SUCCEEDED
     elif evaluate(rule, "suspended", bool, owner=owner):
         state = OwnerState.SUSPENDED
+    matches = rule.labels.items() <= (owner.get("metadata", {}).get("labels") or {}).items()
+    has_groups = (
+        bool(rule.roles) and matches and evaluate(rule, "when", bool, owner=owner) is not False
+    )
     obstacle = evaluate(rule, "obstacle", str, owner=owner) or None
     if (completions := evaluate(rule, "completions", int, owner=owner)) is None:
-        return Progress(state, obstacle=obstacle)
+        return Progress(state, has_groups, obstacle=obstacle)
     size = sum(role.size or 0 for role in _roles(rule, owner, {}))
     completed = evaluate(rule, "completed", int, owner=owner) or 0
-    return Progress(state, size, completions, completed, obstacle)
+    return Progress(state, has_groups, size, completions, completed, obstacle)
 
 
 def group_key(rule: Rule, owner: Json, pod: Json) -> GroupKey:
@@ -103,15 +119,20 @@ def group_spec(
     key: GroupKey,
     of_members: Mapping[str, str],
     scheduler_names: Iterable[str],
-) -> tuple[GroupSpec, int | None]:
-    """The group's spec, and how many members the owner runs at once, if that is known.
-
-    `of_members` has the members' annotations. Where the owner's templates differ, they count.
-    """
-    names = set(scheduler_names)
-    roles = [r for r in _roles(rule, owner, key) if _joins(r.template, names)] if rule else []
-    given = dict(of_members)
-    for meta in ((role.template or {}).get("metadata") or {} for role in roles):
+    was_by_templates: bool = False,
+) -> Group:
+    """`of_members` has the members' annotations. Where the owner's templates differ, they count."""
+    every_role, names = _roles(rule, owner, key) if rule else [], set(scheduler_names)
+    roles = [role for role in every_role if _joins(role.template, names)]
+    metas = [role.template.get("metadata") or {} for role in roles if role.template]
+    stated_in = [meta.get("annotations") or {} for meta in (*metas, owner.get("metadata", {}))]
+    by_templates = bool(metas) and (
+        bool(rule and rule.automatic) or any(map(asks_for_group, stated_in))
+    )
+    if was_by_templates and not by_templates:  # The new pods will not join, so none is waited for.
+        return Group(group_annotations.without_minimum(of_members), None, True)
+    roles, given = roles or every_role, dict(of_members)
+    for meta in metas:
         given |= group_annotations.given(meta.get("annotations") or {}, meta.get("labels") or {})
     spec = group_annotations.spec_from(given)
     is_sized = bool(roles) and all(role.size is not None for role in roles)
@@ -137,7 +158,7 @@ def group_spec(
         amounts = {name: amount(name, value) for name, value in stated.items()} or _held_for(least)
         held = {name: quantity(name, units) for name, units in amounts.items() if units > 0}
         spec.min_resources = spec.min_resources or {**held} or None
-    return spec, size
+    return Group(spec, size, by_templates)
 
 
 def _roles(rule: Rule, owner: Json, key: GroupKey) -> list[OwnerRole]:

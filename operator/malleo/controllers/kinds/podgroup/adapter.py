@@ -4,7 +4,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from malleo.api.objects import GROUP_ANNOTATION, GROUP_LABEL, Json, malleo_owner, owner_of, user_of
+from malleo.api.objects import (
+    GROUP_ANNOTATION,
+    GROUP_KEY_ANNOTATION,
+    GROUP_LABEL,
+    Json,
+    malleo_owner,
+    owner_of,
+    user_of,
+)
 from malleo.api.podgroup import GroupSpec, GroupStatus
 from malleo.controllers.cache.indexes import WorkloadKey
 from malleo.controllers.cache.references import not_found
@@ -41,6 +49,10 @@ class PodGroupAdapter(JobAdapter):
         self.spec, self.status = GroupSpec(min_member=1), GroupStatus.read(obj or {})
         self._has_object = obj is not None
         self._made = MadeGroup.of_object(deps, key, obj) if obj else None
+        self._was_made = GROUP_KEY_ANNOTATION in (obj or {}).get("metadata", {}).get(
+            "annotations", ()
+        )
+        self._sent_away: set[str] = set()
         self._owners = Owners(deps.cache.owners, key.namespace)
         self._asked: demand.Assignment = {}
         self._counted_on: set[Allocation] = set()
@@ -95,7 +107,9 @@ class PodGroupAdapter(JobAdapter):
                 is_ready &= owners.require(owner, 0, wake)
         if made and made.wanted and self._has_object:
             self.spec = made.wanted
-        return is_ready
+        # Without its owner, a made group can neither be replaced nor get new members.
+        is_stray = made.is_disowned if made else self._was_made or not self._has_object
+        return not (is_stray and self._send_away(active)) and is_ready
 
     @property
     def stage(self) -> Stage:
@@ -227,6 +241,14 @@ class PodGroupAdapter(JobAdapter):
         """Whether the gang's terms are known. They are not for a PodGroup that does not exist."""
         return self._has_object
 
+    def _send_away(self, pods: Iterable[PodView]) -> bool:
+        """Has the group of each member without a label looked for anew, once."""
+        strays = [p for p in pods if not p.labels.get(GROUP_LABEL) and p.uid not in self._sent_away]
+        for pod in strays:
+            self._sent_away.add(pod.uid)
+            self.deps.cache.pods.memberships.look_again(pod)
+        return bool(strays)
+
     def _obstacle(self, step: Step) -> PendingReason | None:
         """Replacements are let in, so that deleting a class or a Queue breaks no running gang."""
         gang = self._gang
@@ -241,8 +263,8 @@ class PodGroupAdapter(JobAdapter):
         is_short = bool(gang.unmet.after(infos(self._asked.values()))) and not gang.has_ended
         if self._has_object and (is_short or gang.run.incomplete()):
             self._owners.poll(step, gang.run.to_poll())
-        if made and (is_short or (made.is_named and gang.members.waiting)):
-            self._owners.poll(step, [made.owner])
+        if made:
+            made.poll(step, self._owners, is_short, bool(gang.members.waiting))
 
     def _grant(self, workload: Workload) -> dict[PodId, Allocation]:
         """What the planner has given to waiting members."""

@@ -220,7 +220,8 @@ class Gang:
         run.store(status)
 
         succeeded = (pod.labels for pod in run.succeeded)
-        self.minimum = Minimum.of(self.spec).excusing(run.credited, succeeded)
+        live = (pod.labels for pod in members.admitted.values())
+        self.minimum = Minimum.of(self.spec).excusing(run.credited, succeeded, live)
         progress = self.owners.progress(self.owner)
         if members.admitted and progress and progress.has_ended:
             self.minimum = Minimum()  # Some owners leave members running, and replace none.

@@ -13,8 +13,6 @@ from malleo.controllers.translate.pod_view import PodView, is_placed_by_malleo
 from malleo.kube.resources import PODS
 from malleo.scheduling.model.reasons import PendingReason
 
-OF_GROUPS_ONLY = {"shrinkable": False, "min_resources": None}
-
 
 class LonePodAdapter(PodGroupAdapter):
     """Its status is never stored, and its spec comes from the pod's annotations."""
@@ -38,7 +36,7 @@ class LonePodAdapter(PodGroupAdapter):
             if (given := group_annotations.given(pod.annotations, pod.labels)) != self._given:
                 self._given = given
                 with suppress(group_annotations.BadAnnotation):  # The pod has that as an obstacle.
-                    self.spec = group_annotations.spec_from(given).model_copy(update=OF_GROUPS_ONLY)
+                    self.spec = group_annotations.without_minimum(given)
         return True
 
     def wants_event(self, reason: str) -> bool:

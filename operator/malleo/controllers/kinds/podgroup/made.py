@@ -2,29 +2,38 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
 import orjson
 
 from malleo.api import group_annotations
-from malleo.api.objects import GROUP_DIGEST_ANNOTATION, GROUP_KEY_ANNOTATION, Json
+from malleo.api.objects import (
+    GROUP_BASIS_ANNOTATION,
+    GROUP_DIGEST_ANNOTATION,
+    GROUP_KEY_ANNOTATION,
+    Json,
+)
 from malleo.api.podgroup import GroupSpec
 from malleo.controllers.cache.indexes import WorkloadKey
 from malleo.controllers.cache.memberships import Membership
-from malleo.controllers.cache.owners import MALFORMED, Trouble
+from malleo.controllers.cache.owners import Reading, Trouble
 from malleo.controllers.framework.dependencies import Dependencies
 from malleo.controllers.framework.step import Step
-from malleo.controllers.kinds.podgroup.owners import Owners
+from malleo.controllers.kinds.podgroup.owners import RARELY, Owners
+from malleo.controllers.pods.dry_run import MALFORMED
 from malleo.controllers.translate.owners import group_spec
-from malleo.controllers.translate.pod_view import PodView, controller_of
+from malleo.controllers.translate.pod_view import OwnerRef, PodView, controller_of
 from malleo.kube.client import ApiError
 from malleo.kube.resources import POD_GROUPS, PODS
 from malleo.scheduling.model.reasons import PendingReason, Reason
 
 RECREATE_SECONDS = 2
 """A group that was deleted comes back only after this long, since its owner may be going too."""
+ORPHANED_SECONDS = 5
+"""Members that outlast their owner by this long are not about to be deleted with it."""
+TEMPLATES = "templates"
 BEING_MADE = PendingReason(Reason.WAITING_FOR_MEMBERS, "its PodGroup is being created")
 
 
@@ -35,6 +44,8 @@ class MadeGroup:
         """Why the group cannot be made, or why no run of it may start."""
         self.wanted: GroupSpec | None = None
         """The spec to store, if the object does not have it yet."""
+        self.is_disowned = False
+        """Whether the members may belong elsewhere, as the owner is gone or has been adopted."""
         self._deps = deps
         self._key = key
         self._membership = membership
@@ -42,7 +53,11 @@ class MadeGroup:
         self._digest: str | None = None
         """Of the spec that was last written. Others' edits, such as an admission policy's
         defaults, therefore stay until the owner changes."""
-        self._inputs: object = None
+        self._by_templates = self._is_shrinkable = False
+        self._inputs: tuple[object, Mapping[str, str]] | None = None
+        self._count = 0
+        self._gone_since: float | None = None
+        self._parents: set[OwnerRef | None] = set()
         self._size: int | None = None
         self._reference = self.owner
         self._member: PodView | None = None
@@ -66,32 +81,49 @@ class MadeGroup:
                 made = cls(deps, key, membership)
                 made._uid = obj["metadata"]["uid"]
                 made._digest = annotations.get(GROUP_DIGEST_ANNOTATION)
+                made._by_templates = annotations.get(GROUP_BASIS_ANNOTATION) == TEMPLATES
                 return made
         return None
 
-    @property
-    def is_named(self) -> bool:
-        """Whether the owner is another project's group object, whose edits no pod would show."""
-        return not self.owner.uid
-
     def prepare(self, active: Sequence[PodView], owners: Owners, wake: Callable[[], None]) -> bool:
         """Returns False until the owner has been read recently enough for these members."""
+        self._count = len(active)
         if not active or time.time() < self._read_since:
             return True
-        seen = sorted(pod.first_seen for pod in active)
-        since = (
-            self._read_since if any(pod.node for pod in active) else max(self._read_since, seen[0])
-        )
-        if self._size is not None and len(seen) > self._size:  # The owner may have been scaled up.
-            since = max(since, seen[self._size])
-        size = self._size
-        if not owners.require(self.owner, since, wake):
+        given: dict[str, str] = {}
+        for pod in sorted(active, key=lambda pod: (pod.created, pod.name)):
+            given |= group_annotations.given(pod.annotations, pod.labels)
+        size, seen, since = self._size, sorted(pod.first_seen for pod in active), [self._read_since]
+        if not any(pod.node for pod in active):  # A new run is about to start.
+            since.append(seen[0])
+        if size is not None and len(seen) > size:  # The owner may have been scaled up.
+            since.append(seen[size])
+        if self._inputs and self._inputs[1] != given:  # Its template may have been edited.
+            since.append(seen[-1])
+        if not owners.require(self.owner, max(since), wake):
             return False
-        self._derive(active, owners)
+        reading, self._member = owners.readings.get(self.owner), active[0]
+        if self._inputs != (inputs := (reading and reading.began, given)):
+            self._inputs = inputs
+            self._derive(reading, given)
         return self._size == size or self.prepare(active, owners, wake)
 
+    def poll(self, step: Step, owners: Owners, is_short: bool, has_waiting: bool) -> None:
+        """Reads the owner again if it may have changed in a way that no new pod would show."""
+        misses_pods = 0 < self._count < (self._size or 0) and not owners.has_completions(self.owner)
+        if is_short or misses_pods or self._gone_since or (has_waiting and not self.owner.uid):
+            owners.poll(step, [self.owner])
+        elif self._count and self._is_shrinkable:  # Its minimum may have been raised.
+            owners.poll(step, [self.owner], RARELY)
+
     def is_due(self, step: Step) -> bool:
-        return step.set_timer(self._write_at).expired and self.wanted is not None
+        if not (step.set_timer(self._write_at).expired and self.wanted):
+            return False
+        if (
+            self._uid is None
+        ):  # A namesake that is being deleted goes without an event for the group.
+            step.set_timer(step.now, 2 * RECREATE_SECONDS)
+        return True
 
     async def write(self) -> None:
         assert self.wanted is not None
@@ -110,29 +142,28 @@ class MadeGroup:
         else:  # The watch is about to bring the object, and a new reconciler with it.
             self._write_at = time.time() + RECREATE_SECONDS
 
-    def _derive(self, active: Sequence[PodView], owners: Owners) -> None:
-        given: dict[str, str] = {}
-        for pod in sorted(active, key=lambda pod: (pod.created, pod.name)):
-            given |= group_annotations.given(pod.annotations, pod.labels)
-        reading, self._member = owners.readings.get(self.owner), active[0]
-        if self._inputs == (inputs := (reading and reading.began, given)):
-            return
-        self._inputs, self.wanted, self.fault = inputs, None, None
+    def _derive(self, reading: Reading | None, given: Mapping[str, str]) -> None:
+        self.wanted = self.fault = None
         if reading and reading.fault:
-            stands = self._uid and reading.trouble is Trouble.UNREADABLE
-            self.fault = None if stands else reading.fault
+            self.fault = reading.fault
+            if reading.trouble is Trouble.GONE and self.owner.uid:
+                self._gone_since = self._gone_since or reading.began
+                self.is_disowned = reading.began > self._gone_since + ORPHANED_SECONDS
             return
-        obj, options = (reading and reading.obj) or {}, self._deps.options
+        obj, names = (reading and reading.obj) or {}, self._deps.options.scheduler_names
         rule = self._deps.cache.owners.rule_for(self.owner)
         try:
-            spec, self._size = group_spec(
-                rule, obj, self._membership.key, given, options.scheduler_names
-            )
+            group = group_spec(rule, obj, self._membership.key, given, names, self._by_templates)
         except MALFORMED as error:
             self.fault = PendingReason(Reason.INVALID_TEMPLATE, f"{self.owner}: {error}")
             return
-        self.wanted = spec if _digest(spec) != self._digest else None
-        self._reference = self.owner._replace(uid=obj["metadata"]["uid"]) if obj else self.owner
+        self._size, self._by_templates = group.size, group.by_templates
+        self._is_shrinkable = group.spec.shrinkable
+        self.wanted = group.spec if _digest(group.spec) != self._digest else None
+        if obj:
+            self._reference = self.owner._replace(uid=obj["metadata"]["uid"])
+            self._parents.add(controller_of(obj))
+            self.is_disowned = len(self._parents) > 1 and bool(self.owner.uid)
 
     async def _patch(self, spec: GroupSpec, digest: str) -> bool:
         """Returns False if the object had to be deleted, for a field that cannot be changed."""
@@ -162,6 +193,7 @@ class MadeGroup:
             "annotations": {
                 GROUP_KEY_ANNOTATION: orjson.dumps(self._membership.key).decode(),
                 GROUP_DIGEST_ANNOTATION: digest,
+                GROUP_BASIS_ANNOTATION: TEMPLATES if self._by_templates else "pods",
             },
         }
         kind = {"apiVersion": POD_GROUPS.api_version, "kind": POD_GROUPS.kind}

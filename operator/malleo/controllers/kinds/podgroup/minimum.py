@@ -42,19 +42,19 @@ class Minimum:
         roles = {name: count for name, count in self.roles.items() if name in first}
         return replace(self, members=sum(roles.values()), roles=roles, resources={})
 
-    def excusing(self, credited: int, succeeded: Iterable[Labels]) -> Self:
-        """`succeeded` are those of the credited members that still exist. Any role may have had
-        the others. What they requested is not known, so resources no longer count."""
+    def excusing(self, credited: int, succeeded: Iterable[Labels], live: Iterable[Labels]) -> Self:
+        """`succeeded` are those of the credited members that still exist. The others may have had
+        any role that the `live` members do not fill. Resources no longer count, since it is not
+        known what they requested."""
         if not credited:
             return self
-        roles, unknown = Counter(self.roles), credited
-        for labels in succeeded:
-            roles[self._role_of(labels)] -= 1
-            unknown -= 1
-        for name, count in (+roles).items():
-            roles[name] -= (excused := max(0, min(count, unknown)))
-            unknown -= excused
-        members = max(self.members - credited, (+roles).total())
+        done = Counter(map(self._role_of, succeeded))
+        roles, unknown = Counter(self.roles), max(0, credited - done.total())
+        for name, short in (roles - Counter(map(self._role_of, live))).items():
+            excused = min(short, done[name] + unknown)
+            roles[name] -= excused
+            unknown -= max(0, excused - done[name])
+        members = max(self.members - credited, roles.total())
         return replace(self, members=members, roles=+roles, resources={})
 
     def fill(self, candidates: Mapping[Key, PodInfo]) -> tuple[list[Key], Self]:

@@ -1,8 +1,8 @@
 """What one gang knows of its members' owners, and when it reads them again.
 
 Nothing announces a change of an owner, but most changes soon show in the owner's pods. So an owner
-is read again only while the gang is short of members: soon after the members last changed, and then
-ever more rarely.
+is mostly read again while the gang is short of members: soon after the members last changed, and
+then ever more rarely.
 """
 
 import time
@@ -13,7 +13,8 @@ from malleo.controllers.framework.step import Step
 from malleo.controllers.translate.owners import Progress
 from malleo.controllers.translate.pod_view import OwnerRef
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.5, 30
+SOON, RARELY = (0.5, 30), (300, 300)
+"""The shortest and the longest pause between readings, in seconds."""
 IDLE_SECONDS = 600
 """A gang with no members stops reading after this long."""
 
@@ -34,6 +35,11 @@ class Owners:
         """Whether the owner has a finite amount of work, as a Job does."""
         rule = self._cache.rule_for(owner)
         return rule is not None and rule.completions is not None
+
+    def replaces_all(self, owner: OwnerRef, in_made_group: bool) -> bool:
+        """A rule that is for some objects of a kind only says nothing of other groups' members."""
+        rule = self._cache.rule_for(owner)
+        return rule is not None and rule.replaces_all and (in_made_group or not rule.labels)
 
     def require(self, owner: OwnerRef, since: float, wake: Callable[[], None]) -> bool:
         """Returns False if a reading that is so recent is still to come."""
@@ -57,7 +63,9 @@ class Owners:
             if owner in owners and not self.require(owner, due, wake)
         }
 
-    def poll(self, step: Step, owners: Iterable[OwnerRef]) -> None:
+    def poll(
+        self, step: Step, owners: Iterable[OwnerRef], pauses: tuple[float, float] = SOON
+    ) -> None:
         if not self._members and step.now > self._changed_at + IDLE_SECONDS:
             return
         for owner in owners:
@@ -66,7 +74,7 @@ class Owners:
             last = max(
                 self.readings[owner].began if owner in self.readings else 0, self._changed_at
             )
-            due = last + min(max(last - self._changed_at, SHORTEST_PAUSE), LONGEST_PAUSE)
+            due = last + min(max(last - self._changed_at, pauses[0]), pauses[1])
             if step.set_timer(due).expired:
                 self._due[owner] = due
                 step.wake()

@@ -65,6 +65,8 @@ class Run:
             first, *others = self._placed
             of_others = sum(batch_of(pod) in others for pod in succeeded) if others else 0
             stored = {first: max(0, status.credited - of_others)}
+        succeeded = [pod for pod in succeeded if not owners.replaces_all(batch_of(pod), is_made)]
+        stored = {b: n for b, n in stored.items() if not owners.replaces_all(b, is_made)}
         self._completed = Counter(stored) | Counter(map(batch_of, succeeded))
         self.batches = self._choose([*stored, *(self._completed if is_made else ())], is_made)
         self.succeeded = [pod for pod in succeeded if batch_of(pod) in self.batches]
