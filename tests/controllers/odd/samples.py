@@ -2,9 +2,10 @@
 
 from datetime import UTC, datetime
 
-from malleo.api.objects import API_VERSION, GATE, GROUP_LABEL
+from malleo.api.objects import GATE, GROUP_LABEL
 from malleo.kube import resources
 from malleo.sandbox import simulated
+from tests.controllers.groups import others
 
 NODES = [f"odd-{number}" for number in range(4)]
 GROUPS = ["odd-group", "odd-band"]
@@ -114,6 +115,13 @@ def pod(random):
         random, **{GROUP_LABEL: random.choice(GROUPS), "malleo.dev/placeholder": "a"}
     )
     ours = {"run": "0", "node": NODES[0], "gpu-device": "GPU-odd", "gpu-memory": "1Gi"}
+    of_groups = {
+        "min-members": "2",
+        "shrinkable": "true",
+        "min-resources": "cpu=2",
+        "member-of": "a",
+    }
+    ours |= some(random, 0.5, **of_groups)
     meta["annotations"] |= {f"malleo.dev/{key}": text for key, text in some(random, **ours).items()}
     return resources.PODS, made, pod_status(random)
 
@@ -159,7 +167,24 @@ CHARM = {"runtime": "Charm", "charm": {"sharedCheckpoint": False}}
 
 def group(random):
     spec = {"minMember": 2, "scheduleTimeoutSeconds": 5, **gang_terms(random)}
+    role = {"name": "a", "selector": {"matchLabels": {"app": "odd"}}, "minMember": 1}
+    spec |= some(
+        random,
+        roles=[role | some(random, startsFirst=True)],
+        minResources={"cpu": "1", "memory": "9Mi", **some(random, **{"nvidia.com/gpu": 1})},
+        shrinkable=True,
+        indexLabel="app",
+    )
     return resources.POD_GROUPS, {"metadata": {"name": random.choice(GROUPS)}, "spec": spec}, None
+
+
+def ray_cluster(random):
+    """Its stand-in CRD accepts any fields."""
+    pods = template(random)
+    pods["spec"]["schedulerName"] = "malleo"
+    workers = [others.worker_group("a", pods, 2, minReplicas=random.choice([0, 1]))]
+    spec = {"headGroupSpec": {"template": pods}, "workerGroupSpecs": workers, "suspend": False}
+    return others.RAY_CLUSTERS, {"spec": spec}, {"conditions": conditions("Ready")}
 
 
 def share(random):
@@ -230,6 +255,8 @@ def workload_status(random, resource):
         "Admitted", "Running", status=random.choice(["True", "False"])
     )
     if resource is resources.POD_GROUPS:
+        batch = {"apiVersion": "batch/v1", "kind": "Job", "name": "a", "uid": "a", "completed": 1}
+        status |= {"batches": [batch], "holdingTime": now(), "shrinkTime": now()}
         return status | {"credited": 1, "incompleteTime": now(), "evicting": ["a"], "running": 1}
     if resource is resources.SHARE_PODS:
         return status | {"podUID": "a", "nodeName": "a", "deviceID": "a"}
@@ -263,9 +290,12 @@ def workload_status(random, resource):
 def owner(obj):
     meta = obj["metadata"]
     identity = {"name": meta["name"], "uid": meta["uid"]}
-    return {"apiVersion": API_VERSION, "kind": obj["kind"], **identity, "controller": True}
+    return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], **identity, "controller": True}
 
 
 EVERY = (
-    [pod] * 8 + [job] * 6 + [node] * 3 + [group, share, share, queue, gpu_node, setting, setting]
+    [pod] * 8
+    + [job] * 6
+    + [node] * 3
+    + [group, ray_cluster, share, share, queue, gpu_node, setting, setting]
 )

@@ -16,6 +16,7 @@ from malleo.kube.client import ApiError
 from malleo.kube.resources import ELASTIC_JOBS, NAMESPACES, NODES, POD_GROUPS, PODS, SHARE_PODS
 from malleo.sandbox import simulated
 from tests.api_server import eventually
+from tests.controllers.groups import others
 from tests.controllers.odd import samples
 from tests.controllers.odd.oddities import DEPTHS, made_odd, nested
 from tests.controllers.stage import Stage, role
@@ -26,6 +27,7 @@ BATCH = 50
 
 WORKLOADS = ELASTIC_JOBS, POD_GROUPS, SHARE_PODS
 NAMESPACED = (
+    others.RAY_CLUSTERS,
     *WORKLOADS,
     PODS,
     resources.QUOTAS,
@@ -119,7 +121,7 @@ class Tenant:
         if status:
             await self._set_status(kind, made["metadata"], status)
         self.accepted[kind.kind] += 1
-        if kind in WORKLOADS:
+        if kind in (*WORKLOADS, others.RAY_CLUSTERS):
             self._owners.append(samples.owner(made))
         if kind is PODS and self._random.random() < 0.2:
             await self._stage.delete(
@@ -172,6 +174,7 @@ async def test_the_operator_lives_through_odd_objects_and_starts_a_good_job_afte
 ):
     good, dice = Stage(stage.kube, f"{stage.name}-good"), random.Random(SEED)
     await stage.kube.create(NAMESPACES, {"metadata": {"name": good.name}})
+    await others.install(stage.kube, others.RAY_CLUSTERS)
     tenant, errors = Tenant(stage, dice), []
     try:
         for batch in range(-(-OBJECTS // BATCH)):

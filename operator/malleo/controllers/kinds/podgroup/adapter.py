@@ -6,7 +6,6 @@ from functools import partial
 
 from malleo.api.objects import (
     GROUP_ANNOTATION,
-    GROUP_KEY_ANNOTATION,
     GROUP_LABEL,
     Json,
     malleo_owner,
@@ -19,11 +18,11 @@ from malleo.controllers.cache.references import not_found
 from malleo.controllers.framework.adapter import Actions, Demand, JobAdapter, Stage
 from malleo.controllers.framework.dependencies import Dependencies
 from malleo.controllers.framework.step import Step
-from malleo.controllers.kinds.podgroup import demand, reasons, remote, runs, shrinking
-from malleo.controllers.kinds.podgroup.lifecycle import ENDED, Gang
-from malleo.controllers.kinds.podgroup.made import BEING_MADE, MadeGroup
+from malleo.controllers.kinds.podgroup import demand, reasons, remote, shrinking
+from malleo.controllers.kinds.podgroup.lifecycle import Gang
+from malleo.controllers.kinds.podgroup.made import BEING_MADE
 from malleo.controllers.kinds.podgroup.members import infos, is_active
-from malleo.controllers.kinds.podgroup.owners import Owners
+from malleo.controllers.kinds.podgroup.tracking import OwnerTracking
 from malleo.controllers.pods.autoscaler_placeholders import for_nodes, is_hidden
 from malleo.controllers.pods.explanations import PodReasons
 from malleo.controllers.translate.pod_view import PodState, PodView, was_sent_to_node
@@ -48,12 +47,7 @@ class PodGroupAdapter(JobAdapter):
         super().__init__(deps, key, obj)
         self.spec, self.status = GroupSpec(min_member=1), GroupStatus.read(obj or {})
         self._has_object = obj is not None
-        self._made = MadeGroup.of_object(deps, key, obj) if obj else None
-        self._was_made = GROUP_KEY_ANNOTATION in (obj or {}).get("metadata", {}).get(
-            "annotations", ()
-        )
-        self._sent_away: set[str] = set()
-        self._owners = Owners(deps.cache.owners, key.namespace)
+        self._tracking = OwnerTracking(deps, key, obj)
         self._asked: demand.Assignment = {}
         self._counted_on: set[Allocation] = set()
         """The admitted members' allocations when `_asked` was asked for."""
@@ -92,24 +86,10 @@ class PodGroupAdapter(JobAdapter):
         return PriorityClass(min(found, default=(0,))[0], all(may for _, may in found))
 
     def prepare(self, pods: Mapping[str, PodView], wake: Callable[[], None]) -> bool:
-        active, owners = [pod for pod in pods.values() if is_active(pod)], self._owners
-        if not self._has_object and not self._made:
-            found = filter(None, map(self.deps.cache.pods.memberships.of, pods))
-            self._made = next((MadeGroup(self.deps, self.key, each) for each in found), None)
-        made = self._made
-        relevant = {*map(runs.batch_of, pods.values()), *runs.stored_batches(self.status)}
-        owners.refresh(
-            {pod.uid for pod in active}, relevant | ({made.owner} if made else set()), wake
-        )
-        is_ready = made is None or made.prepare(active, owners, wake)
-        if self._has_object and (active or self.status.phase not in ENDED):
-            for owner in runs.to_read_first(pods.values(), self.status, owners):
-                is_ready &= owners.require(owner, 0, wake)
+        is_ready, made = self._tracking.prepare(pods, self.status, wake), self._tracking.made
         if made and made.wanted and self._has_object:
-            self.spec = made.wanted
-        # Without its owner, a made group can neither be replaced nor get new members.
-        is_stray = made.is_disowned if made else self._was_made or not self._has_object
-        return not (is_stray and self._send_away(active)) and is_ready
+            self.spec = made.wanted  # No run may start by the old spec meanwhile.
+        return is_ready
 
     @property
     def stage(self) -> Stage:
@@ -119,8 +99,9 @@ class PodGroupAdapter(JobAdapter):
 
     def observe(self, step: Step) -> None:
         shrinking.evict_surplus(step, self.status)
-        owner = self._made.owner if self._made else None
-        gang = Gang(step, self.key, self.spec, self.status, self._granted, self._owners, owner)
+        owners, made = self._tracking.owners, self._tracking.made
+        owner = made.owner if made else None
+        gang = Gang(step, self.key, self.spec, self.status, self._granted, owners, owner)
         self._gang = gang
         if self.user is None:
             labelled = (user_of(each.needs.manifest) for each in gang.members.waiting)
@@ -142,8 +123,9 @@ class PodGroupAdapter(JobAdapter):
     def pod_sets(self, step: Step) -> Demand:
         gang, members = self._gang, self._gang.members
         if not self._is_defined:
-            made = self._made and (self._made.fault or BEING_MADE)
-            return Demand(pending=made or not_found(self.resource.kind, self.key.name))
+            if made := self._tracking.made:
+                return Demand(pending=made.fault or BEING_MADE)
+            return Demand(pending=not_found(self.resource.kind, self.key.name))
         if step.workload and self._is_grant_intact(step, step.workload):
             return Demand(step.workload.spec)  # `start` or `resize` has yet to use the grant.
         needed, pending = demand.choose(step, gang), self._obstacle(step)
@@ -192,7 +174,8 @@ class PodGroupAdapter(JobAdapter):
         self, step: Step, pending: PendingReason | None, need_nodes: Collection[PodId]
     ) -> PodReasons:
         gang, members, workload = self._gang, self._gang.members, step.workload
-        self._poll_owners(step)
+        is_short = gang.unmet.after(infos(self._asked.values())) and not gang.has_ended
+        self._tracking.poll(step, gang, bool(is_short))
         if pending and workload and any(n.startswith(demand.ABSENT) for n in workload.spec.sets):
             counting = "; this counts members that will be created later"
             pending = replace(pending, message=pending.message + counting)
@@ -220,7 +203,7 @@ class PodGroupAdapter(JobAdapter):
         return f"{self.key.name[:200].rstrip('.-')}-wanted-{member.uid[:13]}", lambda: manifest
 
     def actions(self, step: Step) -> Actions:
-        members, made = self._gang.members, self._made
+        members, made = self._gang.members, self._tracking.made
         has_members = members.waiting or members.placed
         del self._gang  # The step refers back to the reconciler, and must not outlive the pass.
         return Actions(
@@ -241,30 +224,14 @@ class PodGroupAdapter(JobAdapter):
         """Whether the gang's terms are known. They are not for a PodGroup that does not exist."""
         return self._has_object
 
-    def _send_away(self, pods: Iterable[PodView]) -> bool:
-        """Has the group of each member without a label looked for anew, once."""
-        strays = [p for p in pods if not p.labels.get(GROUP_LABEL) and p.uid not in self._sent_away]
-        for pod in strays:
-            self._sent_away.add(pod.uid)
-            self.deps.cache.pods.memberships.look_again(pod)
-        return bool(strays)
-
     def _obstacle(self, step: Step) -> PendingReason | None:
         """Replacements are let in, so that deleting a class or a Queue breaks no running gang."""
-        gang = self._gang
+        gang, made = self._gang, self._tracking.made
         if step.obstacle and not gang.lacking:
             return step.obstacle
-        if self._made and self._made.fault and gang.members.waiting and not gang.members.admitted:
-            return self._made.fault
+        if made and made.fault and gang.members.waiting and not gang.members.admitted:
+            return made.fault
         return reasons.for_back_off(gang) if step.is_backing_off else None
-
-    def _poll_owners(self, step: Step) -> None:
-        gang, made = self._gang, self._made
-        is_short = bool(gang.unmet.after(infos(self._asked.values()))) and not gang.has_ended
-        if self._has_object and (is_short or gang.run.incomplete()):
-            self._owners.poll(step, gang.run.to_poll())
-        if made:
-            made.poll(step, self._owners, is_short, bool(gang.members.waiting))
 
     def _grant(self, workload: Workload) -> dict[PodId, Allocation]:
         """What the planner has given to waiting members."""

@@ -73,9 +73,9 @@ class Request:
         unmet = gang.target.after(gang.members.admitted).after(infos(needed))
         held, rest = holds.keep(step, self._vacated(), unmet, needed)
         self._allocations = [*held, *self.own.values()]
-        lacking = self._sets(NEEDED, needed) + (
-            self._absent(rest, unmet, needed) if adds_more else []
-        )
+        lacking = self._sets(NEEDED, needed)
+        if adds_more:
+            lacking += self._absent(rest, unmet, needed)
         if not self._allocations and not needed:
             return Demand()
         if lacking or gang.lacking:
@@ -104,10 +104,8 @@ class Request:
         if not (self._gang.awaits_creation and rest and (needed or self.own)):
             return []
         like = needed[-1].needs.template if needed else PodTemplateInfo(self._allocations[-1].info)
-        is_counted = 0 < unmet.members == sum(unmet.roles.values())
-        pods = holds.stand_ins(
-            rest, like, bool(self._gang.spec.min_resources), is_counted and bool(rest.members)
-        )
+        is_counted = bool(rest.members) and unmet.members == sum(unmet.roles.values())
+        pods = holds.stand_ins(rest, like, bool(self._gang.spec.min_resources), is_counted)
         groups = enumerate(group_by_template(pods))
         return [PodSet.of(f"{ABSENT}-{n}", [pods[i] for i in group]) for n, group in groups]
 
@@ -153,9 +151,8 @@ class Request:
         sets, templates = [], _templates(members)
         for number, group in enumerate(group_by_template(templates)):
             sets.append(PodSet.of(f"{prefix}-{number}", [templates[i] for i in group]))
-            self.assignment.update(
-                zip(sets[-1].ids(len(group)), (members[i] for i in group), strict=True)
-            )
+            alike = (members[position] for position in group)
+            self.assignment.update(zip(sets[-1].ids(len(group)), alike, strict=True))
         return sets
 
 

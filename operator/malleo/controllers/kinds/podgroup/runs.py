@@ -47,9 +47,8 @@ class Run:
     ) -> None:
         """`is_made` says that Malleo has made the group for one run, which has every batch."""
         self._spec, self._owners, self._pods = spec, owners, members.pods
-        self._placed = Counter(map(batch_of, members.placed)) + Counter(
-            {BARE: len(members.granted)}
-        )
+        self._placed = Counter(map(batch_of, members.placed))
+        self._placed.update(BARE for _ in members.granted)
         self._waiting: defaultdict[OwnerRef, list[Applicant]] = defaultdict(list)
         self._ready: dict[OwnerRef, list[Applicant]] = {}
         for member in members.waiting:
@@ -115,11 +114,8 @@ class Run:
     def to_poll(self) -> Iterable[OwnerRef]:
         """The batches that may have fewer pods than their last reading promised."""
         for batch in {*self.batches, *self._waiting}:
-            present, quorum = (
-                self._placed[batch] + len(self._waiting.get(batch, ())),
-                self._quorum(batch),
-            )
-            if quorum is None or present < quorum:
+            present = self._placed[batch] + len(self._waiting.get(batch, ()))
+            if (quorum := self._quorum(batch)) is None or present < quorum:
                 yield batch
 
     def unfinished(self) -> OwnerRef | None:
