@@ -262,3 +262,18 @@ async def test_a_terminating_members_room_goes_to_its_replacement(tenant):
     await tenant.until_group("gang", running=2)
     assert not await tenant.pods("urgent")
     assert [name_of(pod) for pod in await tenant.live()] == ["db-0", "db-1"]
+
+
+@pytest.mark.parametrize(
+    ("size", "spec"),
+    [
+        (1, {"minResources": {"cpu": "9e99", "memory": "9e99", "example.com/a": "9e99"}}),
+        (10_000, {"roles": [HEAD | {"startsFirst": True}]}),
+    ],
+)
+async def test_a_group_that_would_hold_more_than_there_is_says_so(tenant, size, spec):
+    await tenant.add_node()
+    await tenant.add_group("gang", size, **spec)
+    await tenant.add_pod("head", template(group="gang", labels={"role": "head"}))
+    await tenant.until_group_waits("gang", "NeverFits", "will be created later")
+    await tenant.occupy("next", 4)

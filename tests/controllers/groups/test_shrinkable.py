@@ -1,5 +1,7 @@
 """Members above a shrinkable group's minimum borrow capacity, and give it back."""
 
+import pytest
+
 from malleo.api.objects import API_VERSION
 from malleo.kube.resources import BUDGETS, ELASTIC_JOBS, POD_GROUPS, PODS, QUEUES
 from tests.api_server import condition, eventually
@@ -155,3 +157,22 @@ async def test_a_shrinkable_job_loses_no_retry_and_finishes(tenant):
         await tenant.exit(name, 0)
     await tenant.until_group(await tenant.group_of(job), phase="Finished")
     assert len(await tenant.list(PODS, labelSelector="app=app")) == 3
+
+
+@pytest.mark.slow
+async def test_a_member_that_cannot_be_evicted_stays(tenant):
+    """The API server refuses to evict a pod that two budgets cover, whatever they allow."""
+    await tenant.add_node(cpus=2)
+    web = await tenant.add_replicated("Deployment", "web", 2, template(**ELASTIC))
+    before = await tenant.until_pods(2)
+    for name in "ab":
+        spec = {"maxUnavailable": 2, "selector": {"matchLabels": {"app": "app"}}}
+        await tenant.add_object("policy/v1", "PodDisruptionBudget", name, spec)
+    await tenant.submit("urgent", priorityClassName="high")
+    await tenant.until_event(group := await tenant.group_of(web), "Shrinking")
+    await tenant.delete(ELASTIC_JOBS, "urgent")
+    await tenant.until_event(group, "ShrinkFailed")
+    await tenant.until_group(group, running=2, evicting=[])
+    assert await tenant.placed() == before
+    await tenant.delete(BUDGETS, "a")
+    await tenant.occupy("again", 1)
