@@ -20,7 +20,8 @@ with_cuda := .venv/with-cuda
 in_cluster := scripts/cluster.sh exec --
 
 .PHONY: demo demo-charm demo-gpu down test test-quick test-without-cluster test-nodes test-controllers \
-	test-rest test-slow test-charm test-pytorch test-adoption test-mpis test-versions test-upgrade test-e2e chaos fuzz lint \
+	test-rest test-slow test-charm test-pytorch test-adoption test-applications test-mpis test-versions \
+	test-upgrade test-e2e chaos fuzz lint \
 	bench bench-takeover bench-stealing bench-churn bench-rescale \
 	bench-rescale-charm bench-planner bench-policy bench-gpu gpu-check crds host-packages test-packages
 
@@ -45,7 +46,8 @@ test: lint $(with_cuda) test-packages
 		test-nodes test-controllers test-rest
 
 # These tests are slow to set up, and have targets of their own.
-common := not charm and not pytorch and not adoption and not mpis and not versions and not upgrade
+common := not charm and not pytorch and not adoption and not applications and not mpis \
+	and not versions and not upgrade
 regular := $(common) and not slow
 
 # Many of these tests wait for real programs, so there are more workers than two cores would need.
@@ -79,6 +81,9 @@ test-pytorch: $(installed)
 
 test-adoption: $(installed)
 	$(bin)/pytest -m adoption tests/e2e
+
+test-applications: $(installed)
+	$(bin)/pytest -m applications tests/e2e
 
 test-mpis: $(installed) test-packages
 	$(bin)/pytest -m mpis

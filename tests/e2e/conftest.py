@@ -18,6 +18,7 @@ def cluster(request):
         "charm": ["jacobi"],
         "pytorch": ["pytorch"],
         "adoption": ["gromacs", "kubeflow", "lammps"],
+        "applications": ["spark", "dask", "ray"],
     }
     needs = (
         next((marks[mark] for mark in marks if item.get_closest_marker(mark)), ["heat", "farm"])
