@@ -87,9 +87,10 @@ def spark_tasks(event_log):
     """A stage that is run again has a new ID, so its last RDD names its tasks.
 
     A lost cached block is computed again inside another task, so each block that a task has
-    stored counts as a task too.
+    stored counts as a task too. After a failed fetch, Spark starts copies of the stage's tasks that
+    are still running. Such a copy repeats no finished task, and does not count.
     """
-    rdds, tasks = {}, []
+    rdds, first_ends, tasks = {}, {}, []
     for event in map(json.loads, event_log.splitlines()):
         if event["Event"] == "SparkListenerStageSubmitted":
             stage = event["Stage Info"]
@@ -101,7 +102,10 @@ def spark_tasks(event_log):
             blocks = [block["Block ID"] for block in event["Task Metrics"]["Updated Blocks"]]
             names = [name for name in blocks if name.startswith("rdd_")]
             names.append(f"task_{rdds[event['Stage ID']]}_{task['Partition ID']}")
-            tasks += [(name, task["Host"]) for name in names]
+            for name in names:
+                if name not in first_ends or first_ends[name] <= task["Launch Time"]:
+                    tasks.append((name, task["Host"]))
+                first_ends.setdefault(name, task["Finish Time"])
     return tasks
 
 
@@ -168,7 +172,7 @@ async def run_on_dask(site, env, directory):
     await site.kubectl("cp", f"{reader}:{await evaluate(site, reader, DASK_CHART)}", chart)
     await helm("install", "dask", chart, "--set=image.name=dask,image.tag=latest", "--wait")
     try:
-        (cluster,) = manifests("dask/cluster.yml")
+        (cluster,) = manifests("dask/cluster.yaml")
         cluster["metadata"]["annotations"]["malleo.dev/rescale-gap-seconds"] = "1"
         for role in ("scheduler", "worker"):
             cluster["spec"][role]["spec"]["containers"][0]["resources"] = site.resources
