@@ -19,7 +19,7 @@ spec:
           ports: [{name: http, containerPort: 8787}]
           readinessProbe: {httpGet: {port: http, path: /health}, periodSeconds: 2}
           resources:
-            requests: {cpu: 1}
+            requests: {cpu: "1"}
     service:
       type: ClusterIP
       selector: {dask.org/cluster-name: ring, dask.org/component: scheduler}
@@ -39,4 +39,4 @@ spec:
           lifecycle:
             preStop: {exec: {command: [python3, /app/retire.py]}}
           resources:
-            requests: {cpu: 1}
+            requests: {cpu: "1"}

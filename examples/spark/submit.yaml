@@ -1,4 +1,4 @@
-# The Job runs spark-submit in the cluster. The same options work from your own machine.
+# The Job runs spark-submit from inside the cluster.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: spark}

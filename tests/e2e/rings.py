@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from malleo.kube.resources import PODS
-from tests.api_server import eventually, manifests
+from tests.api_server import EXAMPLES, eventually, manifests
 
 STOP_FILE = "/tmp/stop"
 ARGUMENTS = "--steps=1000", "--pause=0.5", f"--stop-file={STOP_FILE}"
@@ -172,6 +172,7 @@ async def run_on_dask(site, env, directory):
     await site.kubectl("cp", f"{reader}:{await evaluate(site, reader, DASK_CHART)}", chart)
     await helm("install", "dask", chart, "--set=image.name=dask,image.tag=latest", "--wait")
     try:
+        await site.kubectl("create", "--dry-run=server", "-f", EXAMPLES / "dask/cluster.yaml")
         (cluster,) = manifests("dask/cluster.yaml")
         cluster["metadata"]["annotations"]["malleo.dev/rescale-gap-seconds"] = "1"
         for role in ("scheduler", "worker"):
