@@ -18,7 +18,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from malleo.api import workload as api
 from malleo.api.objects import Json
@@ -77,6 +77,12 @@ class Actions:
         return bool(self.delete or self.create or self.bind or self.evict)
 
 
+class Waker(Protocol):
+    def wake(self) -> None: ...
+
+    def wake_at(self, when: float) -> None: ...
+
+
 class JobAdapter(ABC):
     resource: ClassVar[Resource]
     owns_pods: ClassVar[bool] = True
@@ -133,8 +139,8 @@ class JobAdapter(ABC):
 
     # One pass.
 
-    def prepare(self, pods: Mapping[str, PodView], wake: Callable[[], None]) -> bool:
-        """Returns False to skip the pass, once it has seen to it that `wake` will be called."""
+    def prepare(self, pods: Mapping[str, PodView], waker: Waker) -> bool:
+        """Returns False to skip the pass, once it has seen to it that another will follow."""
         return True
 
     @property

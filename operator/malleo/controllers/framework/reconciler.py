@@ -149,7 +149,7 @@ class WorkloadReconciler(Reconciler):
             self._arrival = self._arrival or min(
                 (pod.created for pod in pods.values()), default=None
             )
-        if not adapter.prepare(pods, self.wake):
+        if not adapter.prepare(pods, self):
             return None
         spec, references, namespace = adapter.spec, self._references, adapter.key.namespace
         class_name = adapter.priority_class_name

@@ -1,5 +1,6 @@
 """The adapter of PodGroups. Malleo binds or ungates their members, which others create."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -15,12 +16,12 @@ from malleo.api.objects import (
 from malleo.api.podgroup import GroupSpec, GroupStatus
 from malleo.controllers.cache.indexes import WorkloadKey
 from malleo.controllers.cache.references import not_found
-from malleo.controllers.framework.adapter import Actions, Demand, JobAdapter, Stage
+from malleo.controllers.framework.adapter import Actions, Demand, JobAdapter, Stage, Waker
 from malleo.controllers.framework.dependencies import Dependencies
 from malleo.controllers.framework.step import Step
 from malleo.controllers.kinds.podgroup import demand, reasons, remote, shrinking
 from malleo.controllers.kinds.podgroup.lifecycle import Gang
-from malleo.controllers.kinds.podgroup.made import BEING_MADE
+from malleo.controllers.kinds.podgroup.made import BEING_MADE, MadeGroup
 from malleo.controllers.kinds.podgroup.members import infos, is_active
 from malleo.controllers.kinds.podgroup.tracking import OwnerTracking
 from malleo.controllers.pods.autoscaler_placeholders import for_nodes, is_hidden
@@ -33,6 +34,8 @@ from malleo.scheduling.model.podsets import PodId
 from malleo.scheduling.model.reasons import PendingReason, Reason
 from malleo.scheduling.model.workload import Phase, Workload
 from malleo.scheduling.partitions.remote_workloads import RemoteWorkload
+
+QUIET_SECONDS, LONGEST_QUIET = 1, 10
 
 
 class PodGroupAdapter(JobAdapter):
@@ -85,10 +88,18 @@ class PodGroupAdapter(JobAdapter):
         found |= {(each.priority.value, each.priority.may_preempt) for each in applicants}
         return PriorityClass(min(found, default=(0,))[0], all(may for _, may in found))
 
-    def prepare(self, pods: Mapping[str, PodView], wake: Callable[[], None]) -> bool:
-        is_ready, made = self._tracking.prepare(pods, self.status, wake), self._tracking.made
+    def prepare(self, pods: Mapping[str, PodView], waker: Waker) -> bool:
+        is_ready, made = self._tracking.prepare(pods, self.status, waker.wake), self._tracking.made
         if made and made.wanted and self._has_object:
             self.spec = made.wanted  # No run may start by the old spec meanwhile.
+        if (
+            is_ready
+            and made
+            and not made.fault
+            and time.time() < (quiet_at := self._quiet_at(pods, made))
+        ):
+            waker.wake_at(quiet_at)
+            return False
         return is_ready
 
     @property
@@ -223,6 +234,17 @@ class PodGroupAdapter(JobAdapter):
     def _is_defined(self) -> bool:
         """Whether the gang's terms are known. They are not for a PodGroup that does not exist."""
         return self._has_object
+
+    def _quiet_at(self, pods: Mapping[str, PodView], made: MadeGroup) -> float:
+        """While an owner is creating the members, a pass for each would decide nothing."""
+        is_pending = self.workload_uid(self.key, None) not in self.deps.ledger.workloads
+        starts_whole = not any(role.starts_first for role in self.spec.roles or ())
+        is_short = starts_whole and len(pods) < self.spec.min_member - self.status.credited
+        is_short = is_short if self._has_object else made.is_being_created
+        if not (pods and is_pending and is_short) or any(pod.node for pod in pods.values()):
+            return 0
+        seen = [pod.first_seen for pod in pods.values()]
+        return min(max(seen) + QUIET_SECONDS, min(seen) + LONGEST_QUIET)
 
     def _obstacle(self, step: Step) -> PendingReason | None:
         """Replacements are let in, so that deleting a class or a Queue breaks no running gang."""

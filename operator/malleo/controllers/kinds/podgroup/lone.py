@@ -1,11 +1,12 @@
 """The adapter of a pod that asks for Malleo and has no group. It is a gang of one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 from malleo.api import group_annotations
 from malleo.api.objects import QUEUE_LABEL, Json, malleo_owner
 from malleo.controllers.cache.indexes import WorkloadKey
+from malleo.controllers.framework.adapter import Waker
 from malleo.controllers.framework.dependencies import Dependencies
 from malleo.controllers.framework.step import Step
 from malleo.controllers.kinds.podgroup.adapter import PodGroupAdapter
@@ -31,7 +32,7 @@ class LonePodAdapter(PodGroupAdapter):
     def names_queue(cls, deps: Dependencies, key: WorkloadKey, obj: Json | None) -> bool:
         return any(pod.labels.get(QUEUE_LABEL) for pod in deps.cache.pods.views.of(key).values())
 
-    def prepare(self, pods: Mapping[str, PodView], wake: Callable[[], None]) -> bool:
+    def prepare(self, pods: Mapping[str, PodView], waker: Waker) -> bool:
         for pod in pods.values():
             if (given := group_annotations.given(pod.annotations, pod.labels)) != self._given:
                 self._given = given

@@ -44,6 +44,7 @@ class MadeGroup:
         """Why the group cannot be made, or why no run of it may start."""
         self.wanted: GroupSpec | None = None
         """The spec to store, if the object does not have it yet."""
+        self.is_being_created = False
         self.is_disowned = False
         """Whether the members may belong elsewhere, as the owner is gone or has been adopted."""
         self._deps = deps
@@ -140,7 +141,7 @@ class MadeGroup:
         if self._uid:
             self._digest, self.wanted = digest, None
         else:  # The watch is about to bring the object, and a new reconciler with it.
-            self._write_at = time.time() + RECREATE_SECONDS
+            self._write_at, self.is_being_created = time.time() + RECREATE_SECONDS, True
 
     def _derive(self, reading: Reading | None, given: Mapping[str, str]) -> None:
         self.wanted = self.fault = None

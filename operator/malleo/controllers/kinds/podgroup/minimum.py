@@ -59,6 +59,8 @@ class Minimum:
 
     def fill(self, candidates: Mapping[Key, PodInfo]) -> tuple[list[Key], Self]:
         """The earliest candidates that count towards the minimum, and what they leave unmet."""
+        if not (self and candidates):
+            return [], self
         roles, chosen, resources = Counter(self.roles), dict[Key, None](), self.resources
         for key, pod in candidates.items() if roles else ():
             if roles[role := self._role_of(pod.labels)] > 0:
