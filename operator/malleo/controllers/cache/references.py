@@ -11,7 +11,7 @@ from malleo.controllers.cache.volumes import Volumes
 from malleo.controllers.translate import pods as translate
 from malleo.controllers.translate.policies import PriorityClass
 from malleo.scheduling.model.devices import WHOLE_GPU
-from malleo.scheduling.model.pods import PodTemplateInfo, PodTerm
+from malleo.scheduling.model.pods import PodInfo, PodTemplateInfo, PodTerm
 from malleo.scheduling.model.podsets import NO_QUEUE
 from malleo.scheduling.model.reasons import PendingReason, Reason
 from malleo.scheduling.model.selectors import NodeSelector, Requirement, Selector
@@ -69,8 +69,8 @@ class References(Reader):
             return name, PendingReason(Reason.NOT_FOUND, message)
         return name, None
 
-    def needs(self, pod: Json, owner: str | None = None) -> PodNeeds:
-        """`owner` is the UID of the pod's controller."""
+    def needs(self, pod: Json, owner: str | None = None, info: PodInfo | None = None) -> PodNeeds:
+        """`owner` is the UID of the pod's controller, and `info` replaces the pod's own."""
         namespace, volumes = pod["metadata"]["namespace"], Volumes(self._cache, self)
         delegated, missing, affinity = translate.needs_scheduler(pod), None, list[NodeSelector]()
         unbound = {}
@@ -92,11 +92,12 @@ class References(Reader):
             exclusive = "ReadWriteOncePod" in claim["spec"]["accessModes"]
             delegated |= exclusive or not volumes.bound_volume(claim)
         refused_on = self.all(self._cache.pods.refusals.nodes, (namespace, owner or "")).values()
-        template = replace(
-            translate.template_info(pod),
-            volume_affinity=tuple(dict.fromkeys(affinity)),
-            refused_on=frozenset(refused_on),
-        )
+        template = translate.template_info(pod, info)
+        if affinity or refused_on:
+            volume_affinity = tuple(dict.fromkeys(affinity))
+            template = replace(
+                template, volume_affinity=volume_affinity, refused_on=frozenset(refused_on)
+            )
         if fault := _fault_in(pod, template):
             return PodNeeds(pod, template, delegated, PendingReason(Reason.INVALID_TEMPLATE, fault))
         return PodNeeds(pod, template, delegated, missing, unbound)

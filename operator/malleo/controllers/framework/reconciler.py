@@ -149,6 +149,9 @@ class WorkloadReconciler(Reconciler):
             self._arrival = self._arrival or min(
                 (pod.created for pod in pods.values()), default=None
             )
+        if now < (until := self._pods.catching_up_until(pods)):
+            self.wake_at(until)
+            return None
         if not adapter.prepare(pods, self):
             return None
         spec, references, namespace = adapter.spec, self._references, adapter.key.namespace

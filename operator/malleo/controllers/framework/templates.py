@@ -16,6 +16,7 @@ from malleo.controllers.framework.dependencies import Dependencies
 from malleo.controllers.framework.workqueue import LONGEST_RETRY
 from malleo.controllers.pods.dry_run import MALFORMED, DryRun, Template
 from malleo.controllers.translate.pod_view import PodView
+from malleo.controllers.translate.pods import pod_info
 from malleo.scheduling.model.reasons import PendingReason, Reason
 
 
@@ -73,10 +74,10 @@ class Templates:
         for pod in pods:
             seen, needs = known.get(pod.uid, (None, None))
             if seen is not pod or needs is None:
-                needs = self._references.needs(pod.manifest or {}, pod.owner)
+                manifest, counted = pod.manifest or {}, self._deps.ledger.allocation_of(pod.uid)
                 # A pod that exists has been charged to its ResourceQuota already.
-                template = replace(needs.template, pod=replace(needs.template.pod, charges={}))
-                needs = replace(needs, template=template)
+                info = replace(counted.info if counted else pod_info(manifest), charges={})
+                needs = self._references.needs(manifest, pod.owner, info)
             self._of_pods[pod.uid] = pod, needs
         return {uid: needs for uid, (_, needs) in self._of_pods.items()}
 

@@ -1,7 +1,8 @@
 """Creates, binds, evicts and deletes the pods of one workload."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from malleo.api.objects import GROUP_ANNOTATION, NODE_ANNOTATION, SCHEDULER, Json, controller
@@ -17,6 +18,8 @@ from malleo.kube.resources import PODS
 from malleo.runtimes import gpu
 from malleo.scheduling.model.nodes import Allocation
 from malleo.scheduling.state.ledger import Ledger
+
+CATCH_UP_SECONDS = 2
 
 
 class NewPod(NamedTuple):
@@ -45,6 +48,7 @@ class PodWriter:
         # The watch may not show these writes yet, and they must not be repeated meanwhile.
         self._bound: set[str] = set()
         self._evicted: set[str] = set()
+        self._bound_at = 0.0
 
     async def create(self, pods: Sequence[NewPod]) -> None:
         self.is_creating = True
@@ -56,9 +60,15 @@ class PodWriter:
     async def bind(self, pods: Sequence[PodView]) -> None:
         """Binds or pins pending pods to the nodes on which the ledger has assumed them."""
         self._bound &= {pod.uid for pod in pods}
+        self._bound_at = time.time() if len(self._bound) < len(pods) else self._bound_at
         await in_batches(
             self._bind(p) for p in pods if p.uid not in self._bound and not self._closed
         )
+
+    def catching_up_until(self, pods: Mapping[str, PodView]) -> float:
+        """While the watch has yet to show the last bindings, their events are worth waiting for."""
+        is_behind = any(uid in pods and pods[uid].state is PodState.PENDING for uid in self._bound)
+        return self._bound_at + CATCH_UP_SECONDS if is_behind and not self.refusals else 0
 
     async def evict(self, pods: Sequence[PodView]) -> None:
         self._evicted &= {pod.uid for pod in pods}

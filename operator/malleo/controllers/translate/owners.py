@@ -101,6 +101,8 @@ def progress_of(rule: Rule, owner: Json) -> Progress:
 
 
 def group_key(rule: Rule, owner: Json, pod: Json) -> GroupKey:
+    if rule.group_by is None:
+        return {}
     pod = {"metadata": {"labels": {}, "annotations": {}, **pod["metadata"]}}
     key = evaluate(rule, "group_by", dict, owner=owner, pod=pod) or {}
     return {str(name): str(value) for name, value in sorted(key.items())}

@@ -59,7 +59,8 @@ def pod_info(pod: Json) -> PodInfo:
     )
 
 
-def template_info(pod: Json) -> PodTemplateInfo:
+def template_info(pod: Json, info: PodInfo | None = None) -> PodTemplateInfo:
+    """`info` is the pod's own, where that has been read already."""
     spec = pod["spec"]
     selectors = []
     if wanted := spec.get("nodeSelector"):
@@ -69,7 +70,7 @@ def template_info(pod: Json) -> PodTemplateInfo:
     if required := _required(spec, "nodeAffinity"):
         selectors.append(node_selector(required))
     return PodTemplateInfo(
-        pod=pod_info(pod),
+        pod=info or pod_info(pod),
         node_affinity=tuple(selectors),
         tolerations=tuple(
             Toleration(

@@ -1,15 +1,17 @@
 """The adapter of a pod that asks for Malleo and has no group. It is a gang of one."""
 
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
 from malleo.api import group_annotations
 from malleo.api.objects import QUEUE_LABEL, Json, malleo_owner
 from malleo.controllers.cache.indexes import WorkloadKey
+from malleo.controllers.cache.memberships import READING
 from malleo.controllers.framework.adapter import Waker
 from malleo.controllers.framework.dependencies import Dependencies
 from malleo.controllers.framework.step import Step
-from malleo.controllers.kinds.podgroup.adapter import PodGroupAdapter
+from malleo.controllers.kinds.podgroup.adapter import QUIET_SECONDS, PodGroupAdapter
 from malleo.controllers.translate.pod_view import PodView, is_placed_by_malleo
 from malleo.kube.resources import PODS
 from malleo.scheduling.model.reasons import PendingReason
@@ -33,7 +35,13 @@ class LonePodAdapter(PodGroupAdapter):
         return any(pod.labels.get(QUEUE_LABEL) for pod in deps.cache.pods.views.of(key).values())
 
     def prepare(self, pods: Mapping[str, PodView], waker: Waker) -> bool:
+        is_reading = self.deps.cache.pods.memberships.obstacles.get(self.key.uid) is READING
         for pod in pods.values():
+            # Such a pod is about to move to its group.
+            asked = is_reading and group_annotations.asks_for_group(pod.annotations)
+            if asked and time.time() < pod.first_seen + QUIET_SECONDS:
+                waker.wake_at(pod.first_seen + QUIET_SECONDS)
+                return False
             if (given := group_annotations.given(pod.annotations, pod.labels)) != self._given:
                 self._given = given
                 with suppress(group_annotations.BadAnnotation):  # The pod has that as an obstacle.

@@ -81,7 +81,9 @@ class Minimum:
         return list(chosen), replace(self, members=members, roles=+roles, resources=resources)
 
     def after(self, members: Mapping[Key, PodInfo]) -> Self:
-        return self.fill(members)[1]
+        if self.roles or self.resources:
+            return self.fill(members)[1]
+        return type(self)(max(0, self.members - len(members)))
 
     def _role_of(self, labels: Labels) -> str:
         return next((name for name, each in self.selectors.items() if each.matches(labels)), "")
