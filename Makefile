@@ -20,7 +20,7 @@ with_cuda := .venv/with-cuda
 in_cluster := scripts/cluster.sh exec --
 
 .PHONY: demo demo-charm demo-gpu down test test-quick test-without-cluster test-nodes test-controllers \
-	test-groups test-rest test-slow test-slow-groups test-slow-rest \
+	test-groups test-rest test-slow test-slow-rest \
 	test-charm test-pytorch test-adoption test-applications test-mpis test-versions \
 	test-upgrade test-e2e chaos fuzz lint \
 	bench bench-takeover bench-stealing bench-churn bench-rescale \
@@ -43,8 +43,8 @@ down: $(installed)
 	scripts/cluster.sh down
 
 test: lint $(with_cuda) test-packages
-	@$(MAKE) --no-print-directory --jobs=4 --keep-going --output-sync \
-		test-nodes test-controllers test-groups test-rest
+	@$(MAKE) --no-print-directory --jobs=3 --keep-going --output-sync \
+		test-nodes test-controllers test-rest
 
 # These tests are slow to set up, and have targets of their own.
 common := not charm and not pytorch and not adoption and not applications and not mpis \
@@ -58,7 +58,7 @@ test-quick: $(with_cuda) test-packages
 test-without-cluster:
 	$(bin)/pytest -m "$(regular) and not cluster" --numprocesses=4 --dist=worksteal
 
-# Four parts that take about as long, and mostly wait.
+# Three parts that take about as long, and mostly wait.
 groups := tests/controllers/groups
 usual := $(bin)/pytest -m "$(regular)"
 test-nodes:
@@ -67,19 +67,17 @@ test-nodes:
 test-controllers:
 	$(usual) -o cache_dir=.pytest_cache/controllers -k "not a_storm" --ignore=$(groups) tests/controllers
 
-test-groups:
-	$(usual) -o cache_dir=.pytest_cache/groups $(groups)
-
 # The storm kills the API server, so it has a cluster to itself.
 test-rest:
 	$(usual) --ignore=tests/e2e --ignore=tests/controllers
 	$(usual) -k a_storm tests/controllers/chaos
 
 test-slow: $(installed)
-	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-slow-groups test-slow-rest
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-groups test-slow-rest
 
-test-slow-groups:
-	$(bin)/pytest -m slow -o cache_dir=.pytest_cache/groups $(groups)
+# These sit out the back-offs of Kubernetes' own controllers.
+test-groups: $(installed)
+	$(bin)/pytest -o cache_dir=.pytest_cache/groups $(groups)
 
 test-slow-rest:
 	$(bin)/pytest -m slow --ignore=$(groups)
