@@ -8,9 +8,11 @@ import asyncio
 import random
 from collections import Counter
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
+from malleo.api.owners import Rules
 from malleo.controllers.cache.cluster_cache import ClusterCache
 from malleo.controllers.cache.indexes import Subscriptions
 from malleo.controllers.cache.references import References
@@ -146,8 +148,13 @@ async def cached(kube):
         Subscriptions(),
         lambda pod: (),
         lambda *outcome: errors.append(outcome[-1]),
-        "malleo-system",
-        Disruption(),
+        SimpleNamespace(
+            namespace="malleo-system",
+            disruption=Disruption(),
+            scheduler_names=(),
+            owner_rules=Rules(),
+            yields_to_pods=False,
+        ),
     )
     async with asyncio.TaskGroup() as group:
         watches = [group.create_task(watch.run()) for watch in cache.watches.values()]
