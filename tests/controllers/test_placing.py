@@ -19,8 +19,10 @@ async def test_a_job_and_a_gang_with_its_later_members_each_keep_to_one_rack(sta
     await stage.submit("job", 1, 9, topology={"required": "rack"})
     await stage.until_running("job", 3)
     await stage.add_node("c1", 1, {"rack": "c"})
+    # Of members that are created within one second, the shorter name would go first.
     for name in ("second", "third"):
         await stage.member(name, "gang", {"schedulerName": "malleo"})
+        await stage.until("gang", kind=POD_GROUPS, running=2)
 
     async def told():
         return "its topology" in str((await stage.pod("third"))["status"])
